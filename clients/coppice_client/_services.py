@@ -1,0 +1,76 @@
+"""One class for each service and one method for each RPC. proto/ documents the messages."""
+
+from collections.abc import AsyncGenerator
+from functools import cached_property
+
+from coppice_client._connection import Connection
+from coppice_client.v1 import (
+    controller_pb2,
+    controller_pb2_grpc,
+    deleter_pb2,
+    deleter_pb2_grpc,
+    planner_pb2,
+    planner_pb2_grpc,
+)
+
+
+class Planner(Connection):
+    """Validates sets and lays them out."""
+
+    @cached_property
+    def _stub(self) -> "planner_pb2_grpc.PlannerServiceAsyncStub":
+        return planner_pb2_grpc.PlannerServiceStub(self._channel)
+
+    async def validate(self, request: planner_pb2.ValidateRequest) -> planner_pb2.ValidateResponse:
+        return await self._call(self._stub.Validate, request)
+
+    async def layout(self, request: planner_pb2.LayoutRequest) -> planner_pb2.LayoutResponse:
+        return await self._call(self._stub.Layout, request)
+
+
+class Controller(Connection):
+    """Shows workloads as the controller sees them."""
+
+    @cached_property
+    def _stub(self) -> "controller_pb2_grpc.ControllerServiceAsyncStub":
+        return controller_pb2_grpc.ControllerServiceStub(self._channel)
+
+    async def list_workloads(
+        self, request: controller_pb2.ListWorkloadsRequest
+    ) -> controller_pb2.ListWorkloadsResponse:
+        return await self._call(self._stub.ListWorkloads, request)
+
+    async def describe_workload(
+        self, request: controller_pb2.DescribeWorkloadRequest
+    ) -> controller_pb2.DescribeWorkloadResponse:
+        return await self._call(self._stub.DescribeWorkload, request)
+
+
+class Deleter(Connection):
+    """Runs and follows deletions."""
+
+    @cached_property
+    def _stub(self) -> "deleter_pb2_grpc.DeleterServiceAsyncStub":
+        return deleter_pb2_grpc.DeleterServiceStub(self._channel)
+
+    def run_cascade(
+        self, request: deleter_pb2.RunCascadeRequest, *, timeout: float = 600
+    ) -> AsyncGenerator[deleter_pb2.RunCascadeResponse]:
+        """Yields progress. The cascade goes on after `timeout`; call again to keep following it."""
+        return self._stream(self._stub.RunCascade, request, timeout)
+
+    async def list_cascades(
+        self, request: deleter_pb2.ListCascadesRequest
+    ) -> deleter_pb2.ListCascadesResponse:
+        return await self._call(self._stub.ListCascades, request)
+
+    async def delete_victims(
+        self, request: deleter_pb2.DeleteVictimsRequest, *, timeout: float = 10
+    ) -> deleter_pb2.DeleteVictimsResponse:
+        """The short deadline bounds how old a decision can be when it takes effect."""
+        return await self._call(self._stub.DeleteVictims, request, timeout)
+
+    async def sweep(
+        self, request: deleter_pb2.SweepRequest, *, timeout: float = 600
+    ) -> deleter_pb2.SweepResponse:
+        return await self._call(self._stub.Sweep, request, timeout)

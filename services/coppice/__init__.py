@@ -1,0 +1,1 @@
+"""Coppice: a Kubernetes operator for multi-node AI inference."""

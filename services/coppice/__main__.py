@@ -1,0 +1,3 @@
+from coppice.cli.main import main
+
+main()

@@ -1,0 +1,40 @@
+"""The Kubernetes resources that Coppice reads or writes."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Kind:
+    """A resource type. Each is a module constant, so kinds compare by identity."""
+
+    api_version: str
+    name: str
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+
+POD_CLIQUE_SET = Kind("grove.io/v1alpha1", "PodCliqueSet", "podcliquesets")
+POD_GANG_SET = Kind("grove.io/v1alpha1", "PodGangSet", "podgangsets")
+GROUP = Kind("grove.io/v1alpha1", "PodCliqueScalingGroup", "podcliquescalinggroups")
+CLIQUE = Kind("grove.io/v1alpha1", "PodClique", "podcliques")
+GANG = Kind("scheduler.grove.io/v1alpha1", "PodGang", "podgangs")
+TOPOLOGY_BINDING = Kind(
+    "grove.io/v1alpha1", "ClusterTopologyBinding", "clustertopologybindings", namespaced=False
+)
+
+POD = Kind("v1", "Pod", "pods")
+SERVICE = Kind("v1", "Service", "services")
+HPA = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
+EVENT = Kind("v1", "Event", "events")
+NODE = Kind("v1", "Node", "nodes", namespaced=False)
+NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
+LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
+CRD = Kind(
+    "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False
+)
+
+SET_KINDS = (POD_CLIQUE_SET, POD_GANG_SET)

@@ -1,0 +1,46 @@
+"""Label and annotation keys. They are stored in clusters, so none may change its meaning."""
+
+import re
+
+MANAGED_BY = "app.kubernetes.io/managed-by"
+PART_OF = "app.kubernetes.io/part-of"
+COMPONENT = "app.kubernetes.io/component"
+NAME = "app.kubernetes.io/name"
+# Grove's value: existing selectors and dashboards match on it.
+MANAGER = "grove-operator"
+MANAGED = f"{MANAGED_BY}={MANAGER}"
+
+SET_REPLICA = "grove.io/podcliqueset-replica-index"
+GANG = "grove.io/podgang"
+BASE_GANG = "grove.io/base-podgang"
+TEMPLATE_HASH = "grove.io/pod-template-hash"
+GROUP = "grove.io/podcliquescalinggroup"
+GROUP_REPLICA = "grove.io/podcliquescalinggroup-replica-index"
+CLIQUE = "grove.io/podclique"
+POD_INDEX = "grove.io/podclique-pod-index"
+SCHEDULER = "grove.io/scheduler-name"
+TOPOLOGY_NAME = "grove.io/topology-name"
+
+GATE = "grove.io/podgang-pending-creation"
+
+# Annotations under this prefix are Coppice's own state; templates may not set them.
+STATE_PREFIX = "coppice.io/"
+
+_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?")
+
+
+def of_set(set_name: str) -> dict[str, str]:
+    """The labels on everything beneath a set."""
+    return {MANAGED_BY: MANAGER, PART_OF: set_name}
+
+
+def selector(labels: dict[str, str]) -> str:
+    """An equality selector. Raises ValueError for a value that could change its meaning."""
+    for key, value in labels.items():
+        if not is_label_value(value):
+            raise ValueError(f"{value!r} is not a valid value for the label {key}")
+    return ",".join(f"{key}={value}" for key, value in labels.items())
+
+
+def is_label_value(value: str) -> bool:
+    return len(value) <= 63 and _LABEL_VALUE.fullmatch(value) is not None

@@ -1,0 +1,19 @@
+"""The command's entry point and its list of subcommands."""
+
+import typer
+
+from coppice.cli.serve import serve
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@app.callback()
+def coppice() -> None:
+    """Run multi-node AI inference on Kubernetes, with Grove's API."""
+
+
+app.command()(serve)
+
+
+def main() -> None:
+    app()

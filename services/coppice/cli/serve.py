@@ -1,0 +1,50 @@
+"""`coppice serve`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from coppice.cli.failure import fail
+
+
+class Service(StrEnum):
+    PLANNER = "planner"
+    DELETER = "deleter"
+    CONTROLLER = "controller"
+
+
+def serve(
+    service: Service,
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to serve gRPC.")],
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="The configuration file.")] = None,
+    planner: Annotated[str, typer.Option(metavar="ADDR", help="The planner, for the controller.")] = "",
+    deleter: Annotated[str, typer.Option(metavar="ADDR", help="The deleter, for the controller.")] = "",
+) -> None:
+    """Run one service against $KUBECONFIG or in-cluster credentials."""
+    from coppice.kube.errors import CredentialsError
+    from coppice.serving.config import ConfigError, load_config
+    from coppice.serving.process import run_until_signal
+    from coppice.serving.server import ListenError
+    from coppice.serving.telemetry import telemetry
+
+    if service is Service.CONTROLLER and not (planner and deleter):
+        fail("the controller needs --planner and --deleter", code=2)
+    try:
+        settings = load_config(config)
+        with telemetry(service, settings.log_level):
+            if service is Service.PLANNER:
+                from coppice.planner.service import run_planner
+
+                run_until_signal(run_planner(listen, settings))
+            elif service is Service.DELETER:
+                from coppice.deleter.service import run_deleter
+
+                run_until_signal(run_deleter(listen, settings))
+            else:
+                from coppice.controller.service import run_controller
+
+                run_until_signal(run_controller(listen, settings, planner, deleter))
+    except (ConfigError, CredentialsError, ListenError) as error:
+        fail(str(error))

@@ -1,0 +1,1 @@
+"""The controller: watches, decides and applies. It deletes nothing itself."""

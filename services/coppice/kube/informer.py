@@ -1,0 +1,158 @@
+"""Keeps a store of one resource current: list, watch, resume, list again.
+
+Everything runs on one event loop. The handler is synchronous and should only index and enqueue,
+because the server drops a watch that is read slowly.
+"""
+
+import asyncio
+import contextlib
+import heapq
+import itertools
+import random
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import structlog
+
+from coppice.api import Json
+from coppice.api.kinds import Kind
+from coppice.kube import errors
+from coppice.kube.backoff import backoff
+from coppice.kube.client import Client
+
+log = structlog.get_logger()
+
+Record = TypeVar("Record")
+Key = tuple[str, str]
+
+
+class Informer(Generic[Record]):
+    """Stores `trim(object)` by (namespace, name) and calls `on_change(old, new)`.
+
+    `old` is None for an addition and `new` for a removal. The two always have the same UID: an object
+    that was replaced by a namesake while the watch was down is reported as removed, then added.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        kind: Kind,
+        trim: Callable[[Json], Record],
+        on_change: Callable[[Record | None, Record | None], None],
+        *,
+        namespace: str = "",
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+        silence: float = 90,
+    ) -> None:
+        self.store: dict[Key, Record] = {}
+        self.synced = asyncio.Event()
+        self._client = client
+        self._kind = kind
+        self._trim = trim
+        self._on_change = on_change
+        self._namespace = namespace
+        self._labels = labels
+        self._fields = fields
+        self._metadata_only = metadata_only
+        self._silence = silence
+        self._identities: dict[Key, tuple[str, str]] = {}
+        self._version = ""
+        self._waiters: list[tuple[int, int, Callable[[], None]]] = []
+        self._tickets = itertools.count()
+
+    def when_reached(self, resource_version: str, callback: Callable[[], None]) -> None:
+        """Calls back once the store holds the write with that version, or something later.
+
+        It relies on the versions of one resource being increasing integers. That is true of every
+        etcd-backed server, and part of the API's contract from Kubernetes 1.35.
+        """
+        heapq.heappush(self._waiters, (int(resource_version), next(self._tickets), callback))
+        self._wake()
+
+    async def run(self) -> None:
+        """Runs until cancelled."""
+        failures = 0
+        listed = False
+        while True:
+            before = self._version
+            try:
+                if not listed:
+                    await self._list()
+                    listed = True
+                await self._watch()
+            except errors.Expired:
+                listed = False
+            except errors.ApiError as error:
+                # After a restore the server's versions may be behind ours; it says so with a 504.
+                listed = listed and error.code != 504
+                log.warning("watch failed", kind=self._kind.name, error=str(error))
+            failures = 1 if self._version != before else failures + 1
+            await asyncio.sleep(backoff(failures, first=0.05, longest=5))
+
+    async def _list(self) -> None:
+        listed: dict[Key, tuple[tuple[str, str], Record]] = {}
+        version = ""
+        async for page in self._client.pages(
+            self._kind,
+            self._namespace,
+            labels=self._labels,
+            fields=self._fields,
+            metadata_only=self._metadata_only,
+        ):
+            version = page.resource_version
+            for item in page.items:
+                key, identity = _identify(item)
+                unchanged = self._identities.get(key) == identity
+                listed[key] = identity, self.store[key] if unchanged else self._trim(item)
+        # Applied without yielding, so that nobody sees half of one snapshot and half of another.
+        for key in self.store.keys() - listed.keys():
+            self._remove(key)
+        for key, (identity, record) in listed.items():
+            if self._identities.get(key) != identity:
+                self._put(key, identity, record)
+        self._version = version
+        self._wake()
+        self.synced.set()
+
+    async def _watch(self) -> None:
+        events = self._client.watch(
+            self._kind,
+            self._namespace,
+            resource_version=self._version,
+            labels=self._labels,
+            fields=self._fields,
+            metadata_only=self._metadata_only,
+            seconds=random.uniform(300, 600),
+            silence=self._silence,
+        )
+        async with contextlib.aclosing(events):
+            async for change, item in events:
+                if change == "DELETED":
+                    self._remove(_identify(item)[0])
+                elif change != "BOOKMARK":
+                    self._put(*_identify(item), self._trim(item))
+                self._version = item["metadata"]["resourceVersion"]
+                self._wake()
+
+    def _put(self, key: Key, identity: tuple[str, str], record: Record) -> None:
+        if self._identities.get(key, identity)[0] != identity[0]:
+            self._remove(key)
+        old = self.store.get(key)
+        self.store[key] = record
+        self._identities[key] = identity
+        self._on_change(old, record)
+
+    def _remove(self, key: Key) -> None:
+        if self._identities.pop(key, None):
+            self._on_change(self.store.pop(key), None)
+
+    def _wake(self) -> None:
+        while self._waiters and self._waiters[0][0] <= int(self._version or 0):
+            heapq.heappop(self._waiters)[2]()
+
+
+def _identify(item: Json) -> tuple[Key, tuple[str, str]]:
+    metadata = item["metadata"]
+    return (metadata.get("namespace", ""), metadata["name"]), (metadata["uid"], metadata["resourceVersion"])

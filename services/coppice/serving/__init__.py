@@ -1,0 +1,1 @@
+"""What the three services have in common: gRPC server, telemetry and configuration."""
