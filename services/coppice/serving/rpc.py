@@ -63,7 +63,7 @@ class Interceptor(grpc.aio.ServerInterceptor):
 
 @contextlib.asynccontextmanager
 async def _served(method: str, context: Context) -> AsyncIterator[None]:
-    parent = propagate.extract(dict(context.invocation_metadata() or ()))  # type: ignore[arg-type]
+    parent = propagate.extract(dict(context.invocation_metadata() or ()))
     started = time.monotonic()
     code = grpc.StatusCode.CANCELLED
     with _tracer.start_as_current_span(
