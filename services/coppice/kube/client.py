@@ -65,6 +65,15 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
+    async def is_ready(self) -> bool:
+        """Whether the server answers and calls itself ready."""
+        try:
+            with self._translated("GET"):
+                async with await self._send("GET", "/readyz", {}, {}, None, self._timeout):
+                    return True
+        except errors.ApiError:
+            return False
+
     async def get(self, kind: Kind, namespace: str, name: str, *, metadata_only: bool = False) -> Json:
         """A consistent read."""
         return await self.request("GET", _path(kind, namespace, name), accept=_accept(metadata_only))

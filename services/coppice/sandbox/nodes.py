@@ -1,0 +1,66 @@
+"""Simulated nodes: what they look like, and the annotations that steer them and their pods."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+
+from coppice.api import Json
+
+SIMULATED = "sandbox.coppice.io/simulated"
+STATE = "sandbox.coppice.io/state"
+START_AFTER = "sandbox.coppice.io/start-after"
+STOP_AFTER = "sandbox.coppice.io/stop-after"
+
+CAPACITY = {"cpu": "64", "memory": "512Gi", "ephemeral-storage": "1Ti", "pods": "110", "nvidia.com/gpu": "8"}
+
+_NODES_IN = {"topology.kubernetes.io/zone": 16, "example.com/block": 8, "example.com/rack": 4}
+
+
+def node(
+    name: str,
+    *,
+    labels: Mapping[str, str] | None = None,
+    taints: Sequence[Json] | None = None,
+    allocatable: Mapping[str, str | int] | None = None,
+    unschedulable: bool = False,
+) -> Json:
+    """A ready node. `allocatable` overrides single entries of CAPACITY."""
+    room = CAPACITY | {resource: str(amount) for resource, amount in (allocatable or {}).items()}
+    well_known = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+    return {
+        "metadata": {
+            "name": name,
+            "labels": {**well_known, **(labels or {})},
+            "annotations": {SIMULATED: "true"},
+        },
+        "spec": {"taints": list(taints or ()), "unschedulable": unschedulable},
+        "status": {"capacity": room, "allocatable": room, "conditions": [ready_condition(reachable=True)]},
+    }
+
+
+def fleet(count: int) -> list[Json]:
+    """Half take any pod. The other half are labelled and tainted as manifests written for KWOK expect."""
+    open_count = (count + 1) // 2
+    nodes = []
+    for index in range(count):
+        labels = {key: f"{key.rpartition('/')[2]}-{index // size}" for key, size in _NODES_IN.items()}
+        if index < open_count:
+            nodes.append(node(f"node-{index}", labels=labels))
+        else:
+            taint = {"key": "fake-node", "value": "true", "effect": "NoSchedule"}
+            nodes.append(node(f"kwok-{index - open_count}", labels=labels | {"type": "kwok"}, taints=[taint]))
+    return nodes
+
+
+def ready_condition(*, reachable: bool) -> Json:
+    now = timestamp()
+    return {
+        "type": "Ready",
+        "status": "True" if reachable else "Unknown",
+        "reason": "KubeletReady" if reachable else "NodeStatusUnknown",
+        "lastHeartbeatTime": now,
+        "lastTransitionTime": now,
+    }
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,151 @@
+"""Fixtures on a real control plane. Each pytest process starts one, when a test first asks for it."""
+
+import asyncio
+import contextlib
+import itertools
+import sys
+
+import pytest
+
+from coppice.api.kinds import NAMESPACE
+from coppice.kube import errors
+from coppice.kube.client import Client
+from coppice.kube.credentials import load_credentials
+from coppice.sandbox.binaries import find
+from coppice.sandbox.cluster import running_sandbox
+from coppice.sandbox.control_plane import SERVICE_ACCOUNT
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.cluster import Cluster, remove_namespace  # noqa: E402
+from tests.support.commands import Command  # noqa: E402
+from tests.support.proxy import Proxy  # noqa: E402
+from tests.support.waiting import Recorder  # noqa: E402
+
+_namespace_numbers = itertools.count(1)
+
+
+@pytest.fixture(scope="session")
+async def _sandbox(tmp_path_factory):
+    async with running_sandbox(tmp_path_factory.mktemp("sandbox"), nodes=20) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+async def kube(_sandbox):
+    """An administrator's client."""
+    async with Client(load_credentials(str(_sandbox.workspace.kubeconfig)), agent="tests") as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def cluster(_sandbox, kube):
+    """Nodes node-0 to node-9 take any pod; kwok-0 to kwok-9 are tainted."""
+    return Cluster(_sandbox, kube)
+
+
+@pytest.fixture(autouse=True)
+def _isolation(request):
+    """Shows a test only its own part of the services' logs, and removes the nodes that it added."""
+    if "_sandbox" in request.fixturenames:
+        for service in request.getfixturevalue("_sandbox").services:
+            service.mark_log()
+        request.getfixturevalue("_own_nodes")
+
+
+@pytest.fixture
+async def _own_nodes(cluster):
+    before = len(cluster.added_nodes)
+    yield
+    await cluster.remove_nodes_after(before)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and (sandbox := getattr(item, "funcargs", {}).get("_sandbox")):
+        report.sections += [(f"{each.name} log", each.log[-6000:]) for each in sandbox.services if each.log]
+    return report
+
+
+@pytest.fixture
+async def namespace(kube):
+    name = f"test-{next(_namespace_numbers)}"
+    await kube.create(NAMESPACE, "", {"metadata": {"name": name}})
+    with contextlib.suppress(errors.AlreadyExists):
+        await kube.create(SERVICE_ACCOUNT, name, {"metadata": {"name": "default"}})
+    yield name
+    await remove_namespace(kube, name)
+
+
+@pytest.fixture
+async def recorder(kube, namespace):
+    """`pods = await recorder(POD)` starts a Recorder in `namespace`."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def record(kind, namespace=namespace, labels=""):
+            return await stack.enter_async_context(Recorder(kube, kind, namespace, labels))
+
+        yield record
+
+
+@pytest.fixture
+def _user_environment(cluster, namespace):
+    root = cluster.sandbox.workspace.state
+    kubeconfig = cluster.write_kubeconfig(root / f"{namespace}.kubeconfig", namespace=namespace)
+    return {"KUBECONFIG": kubeconfig, "KUBECACHEDIR": root / "kubectl-cache"}
+
+
+@pytest.fixture
+def kubectl(_user_environment):
+    return Command(find("kubectl"), env=_user_environment)
+
+
+@pytest.fixture
+def coppice_cli(_user_environment):
+    """`coppice`, with credentials whose default namespace is `namespace`."""
+    return Command(sys.executable, "-m", "coppice", env=_user_environment)
+
+
+@pytest.fixture
+def grpcurl():
+    """Add -plaintext yourself."""
+    return Command(find("grpcurl"))
+
+
+@pytest.fixture(scope="session")
+def services(_sandbox):
+    """The services, in whatever state the last test left them."""
+    return _sandbox.services
+
+
+@pytest.fixture
+async def operator(services):
+    await services.start()
+    return services
+
+
+@pytest.fixture
+async def deleter_only(services):
+    await asyncio.gather(services.controller.stop(), services.planner.stop(), services.deleter.start())
+    return services
+
+
+@pytest.fixture
+async def no_services(services):
+    await services.stop()
+    return services
+
+
+@pytest.fixture(scope="session")
+async def _proxy(cluster):
+    # One address for the whole run, so that a service behind the proxy need not restart between tests.
+    async with Proxy(cluster, cluster.sandbox.workspace.state / "proxy.kubeconfig") as proxy:
+        yield proxy
+
+
+@pytest.fixture
+async def proxy(_proxy):
+    _proxy.requests.clear()
+    yield _proxy
+    _proxy.clear()

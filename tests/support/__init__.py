@@ -1,0 +1,1 @@
+"""Helpers that the tests share. tests/conftest.py turns them into fixtures."""
