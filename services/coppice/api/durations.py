@@ -14,15 +14,13 @@ _NANOSECONDS = {
     "h": 3600 * 10**9,
 }
 _TERM = re.compile(rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_NANOSECONDS)})")
+_DURATION = re.compile(rf"[-+]?(0|({_TERM.pattern})+)")
 _LONGEST_TEXT = 64
-
-# Valid in Python and in RE2, so that the CRDs can carry it.
-PATTERN = rf"^[-+]?(0|({_TERM.pattern})+)$"
 
 
 def parse_duration(text: str) -> float:
     """Returns seconds. Raises ValueError for whatever Go refuses, including more than 292 years."""
-    if len(text) > _LONGEST_TEXT or not re.fullmatch(PATTERN, text):
+    if len(text) > _LONGEST_TEXT or not _DURATION.fullmatch(text):
         raise ValueError(f'{text[:_LONGEST_TEXT]!r} is not a duration such as "30s", "15m" or "1h30m"')
     total = sum(int(Fraction(number) * _NANOSECONDS[unit]) for number, unit in _TERM.findall(text))
     if total >= 2**63:

@@ -3,6 +3,7 @@
 import typer
 
 from coppice.cli.sandbox import sandbox
+from coppice.cli.crds import crds
 from coppice.cli.serve import serve
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -13,6 +14,7 @@ def coppice() -> None:
     """Run multi-node AI inference on Kubernetes, with Grove's API."""
 
 
+app.command()(crds)
 app.command()(serve)
 app.command()(sandbox)
 

@@ -1,0 +1,344 @@
+"""The CEL rules of a set, grouped by the object that they sit on.
+
+The planner repeats those that need no previous version. The API server estimates each rule's cost for
+the longest lists, which is why membership is tested by counting instead of by a third nested loop.
+An absent field equals an empty one throughout, because typed clients drop what is empty.
+"""
+
+from collections.abc import Callable
+
+from coppice.api import Json, labels, limits, names
+from coppice.api.crds.shapes import rule
+
+MNNVL_ANNOTATION = "grove.io/mnnvl-group"
+
+_GROUPS = "self.podCliqueScalingGroups"
+_EXPLICIT = "self.cliqueStartupType == 'CliqueStartupTypeExplicit'"
+
+
+def _has(root: str, path: str) -> str:
+    steps = path.split(".")
+    return " && ".join(f"has({root}.{'.'.join(steps[: depth + 1])})" for depth in range(len(steps)))
+
+
+def _get(root: str, path: str, absent: str = "''") -> str:
+    return f"({_has(root, path)} ? {root}.{path} : {absent})"
+
+
+def _size(root: str, path: str) -> str:
+    return f"({_has(root, path)} ? size({root}.{path}) : 0)"
+
+
+def _all(root: str, path: str, item: str, condition: str) -> str:
+    return f"(!({_has(root, path)}) || {root}.{path}.all({item}, {condition}))"
+
+
+def _on_create(expression: str, message: str, field: str = "") -> Json:
+    return {**rule(f"oldSelf.hasValue() || {expression}", message, field), "optionalOldSelf": True}
+
+
+def _immutable(path: str, absent: str = "''") -> Json:
+    return rule(f"{_get('self', path, absent)} == {_get('oldSelf', path, absent)}", "is immutable", path)
+
+
+def _same_names(field: str) -> Json:
+    kept = _all("self", field, "n", f"oldSelf.{field}.exists(o, o.name == n.name)")
+    expression = f"{_size('self', field)} == {_size('oldSelf', field)} && {kept}"
+    return rule(expression, "entries cannot be added, removed or renamed", field)
+
+
+def _everywhere(condition: Callable[[str], str]) -> str:
+    """The condition holds for the template, for each group and for each clique."""
+    groups = _all("self", "podCliqueScalingGroups", "x", condition("x"))
+    return f"{condition('self')} && {groups} && self.cliques.all(x, {condition('x')})"
+
+
+def _groups_of(clique: str) -> str:
+    return f"{_GROUPS}.filter(g, {clique}.name in g.cliqueNames)"
+
+
+def _standalone_only(path: str, message: str) -> Json:
+    cliques = f"self.cliques.all(c, !has(c.{path}) || size({_groups_of('c')}) == 0)"
+    return rule(f"!has({_GROUPS}) || {cliques}", message, "cliques")
+
+
+def _names_cliques(listed: str) -> str:
+    """Every entry of `listed` is a clique's name, and none is repeated."""
+    return f"size(self.cliques.filter(k, k.name in {listed})) == size({listed})"
+
+
+def _topology(root: str) -> str:
+    return _get(root, "topologyConstraint.topologyName")
+
+
+def _topology_agrees(root: str) -> str:
+    def agrees(other: str) -> str:
+        return f"{_topology(other)} == '' || {_topology(other)} == {root}.topologyConstraint.topologyName"
+
+    groups = _all("self", "podCliqueScalingGroups", "y", agrees("y"))
+    return f"({_topology(root)} == '' || {groups} && self.cliques.all(y, {agrees('y')}))"
+
+
+def _inline_claims_are_local(root: str) -> str:
+    local = f"{_get('s', '__namespace__')} == '' || self.resourceClaimTemplates.all(t, t.name != s.name)"
+    return _all(root, "resourceSharing", "s", local)
+
+
+def _scheduler(root: str, path: str) -> str:
+    return f"({_get(root, path)} == '' ? '{names.DEFAULT_SCHEDULER}' : {root}.{path})"
+
+
+def _required_domain(root: str) -> str:
+    return f"(has({root}.packDomain) ? {root}.packDomain : {_get(root, 'pack.required')})"
+
+
+def _child_filter(field: str, condition: str) -> str:
+    return _all("self", "resourceSharing", "s", _all("s", f"filter.{field}", "n", condition))
+
+
+DURATION = (rule("duration(self) > duration('0s')", 'must be a positive duration such as "30s" or "4h"'),)
+
+_KEYS = (
+    rule(
+        f"self.all(k, !k.startsWith('{labels.STATE_PREFIX}'))",
+        f"keys under {labels.STATE_PREFIX} are reserved",
+    ),
+)
+LABELS = (*_KEYS, rule(f"self.all(k, k.matches(r'{names.LABEL_KEY}'))", "has an invalid label key"))
+ANNOTATIONS = (
+    *_KEYS,
+    rule(f"self.all(k, k.matches(r'(?i){names.LABEL_KEY}'))", "has an invalid annotation key"),
+    rule(
+        f"!('{MNNVL_ANNOTATION}' in self) || self['{MNNVL_ANNOTATION}'] == 'none'",
+        f"auto-MNNVL ({MNNVL_ANNOTATION}) is not supported",
+    ),
+)
+
+PACK = (rule("has(self.required) || has(self.preferred)", "needs required or preferred"),)
+
+CONSTRAINT = (
+    rule("has(self.pack) || has(self.packDomain)", "needs pack"),
+    rule(
+        f"!(has(self.packDomain) && {_has('self', 'pack.required')})",
+        "conflicts with pack.required",
+        "packDomain",
+    ),
+    _on_create("!has(self.packDomain)", "is deprecated; use pack.required", "packDomain"),
+    rule(
+        f"{_required_domain('self')} == {_required_domain('oldSelf')}"
+        f" && {_get('self', 'pack.preferred')} == {_get('oldSelf', 'pack.preferred')}"
+        " && (has(oldSelf.packDomain) || !has(self.packDomain))",
+        "is immutable, except that packDomain may become pack.required",
+    ),
+    rule(
+        f"{_get('self', 'topologyName')} == {_get('oldSelf', 'topologyName')}"
+        f" || has(oldSelf.packDomain) && {_get('oldSelf', 'topologyName')} == ''",
+        "is immutable",
+        "topologyName",
+    ),
+)
+
+SHARING = (_immutable("scope"), _immutable("__namespace__") | {"fieldPath": ".namespace"})
+GROUP_SHARING = (
+    *SHARING,
+    _immutable("filter.childCliqueNames", "[]"),
+    rule(f"!has(self.filter) || {_size('self', 'filter.childCliqueNames')} > 0", "lists no clique", "filter"),
+)
+SET_SHARING = (
+    *SHARING,
+    _immutable("filter.childCliqueNames", "[]"),
+    _immutable("filter.childScalingGroupNames", "[]"),
+    rule(
+        f"!has(self.filter) || {_size('self', 'filter.childCliqueNames')}"
+        f" + {_size('self', 'filter.childScalingGroupNames')} > 0",
+        "lists no clique and no scaling group",
+        "filter",
+    ),
+)
+
+# Only the claim's spec is used. Grove's webhook adds an empty `metadata`, which re-applying removes.
+CLAIM_TEMPLATE = (
+    rule("self.templateSpec.spec == oldSelf.templateSpec.spec", "is immutable", "templateSpec"),
+)
+
+WAIT_CONTAINER = (rule(f"self != '{names.WAIT_CONTAINER}'", "is reserved for start order"),)
+START_VOLUME = (rule(f"self != '{names.START_VOLUME}'", "is reserved for start order"),)
+
+POD_SPEC = (
+    _on_create(f"{_get('self', 'nodeName')} == ''", "cannot be set", "nodeName"),
+    _on_create(
+        f"{_size('self', 'topologySpreadConstraints')} == 0",
+        "cannot be set; use topologyConstraint",
+        "topologySpreadConstraints",
+    ),
+    rule(
+        f"{_get('self', 'schedulerName')} != 'lpx-scheduler'",
+        "lpx-scheduler is not supported",
+        "schedulerName",
+    ),
+    rule(
+        f"{_scheduler('self', 'schedulerName')} == {_scheduler('oldSelf', 'schedulerName')}",
+        "is immutable",
+        "schedulerName",
+    ),
+)
+
+
+def _counts(autoscaling: str) -> tuple[Json, ...]:
+    replicas = _get("self", "replicas", "1")
+    minimum = _get("self", "minAvailable", f"({replicas} > 1 ? {replicas} : 1)")
+    lowest = _get("self", f"{autoscaling}.minReplicas", f"({replicas} > {minimum} ? {replicas} : {minimum})")
+    unscaled = f"!has(self.{autoscaling})"
+    return (
+        rule(f"{replicas} == 0 || {minimum} <= {replicas}", "must not exceed replicas", "minAvailable"),
+        rule(
+            "!has(self.minAvailable) || !has(oldSelf.minAvailable) || self.minAvailable == oldSelf.minAvailable",
+            "is immutable",
+            "minAvailable",
+        ),
+        rule(
+            f"{unscaled} || {lowest} >= {minimum}",
+            "must be at least minAvailable",
+            f"{autoscaling}.minReplicas",
+        ),
+        rule(
+            f"{unscaled} || self.{autoscaling}.maxReplicas >= {lowest}",
+            "must be at least minReplicas, which defaults to replicas",
+            f"{autoscaling}.maxReplicas",
+        ),
+    )
+
+
+CLIQUE_SPEC = (
+    *_counts("autoScalingConfig"),
+    rule(
+        f"!has(self.autoScalingConfig) || self.autoScalingConfig.maxReplicas >= {_get('self', 'replicas', '1')}",
+        "must be at least replicas",
+        "autoScalingConfig.maxReplicas",
+    ),
+    _immutable("roleName"),
+    _immutable("startsAfter", "[]"),
+)
+
+# What the template, a group and a clique have in common.
+LEVEL = (
+    _same_names("resourceSharing"),
+    rule(
+        "has(self.topologyConstraint) == has(oldSelf.topologyConstraint)",
+        "cannot be added or removed",
+        "topologyConstraint",
+    ),
+)
+
+GROUP = (
+    *LEVEL,
+    *_counts("scaleConfig"),
+    _immutable("cliqueNames", "[]"),
+    rule(
+        _child_filter("childCliqueNames", "n in self.cliqueNames"),
+        "a filter names a clique that is not in this scaling group",
+        "resourceSharing",
+    ),
+)
+
+_STRUCTURE = (
+    rule(
+        "self.cliques.all(c, self.cliques.exists_one(k, k.spec.roleName == c.spec.roleName))",
+        "each roleName must be unique",
+        "cliques",
+    ),
+    rule(
+        _all("self", "podCliqueScalingGroups", "g", _names_cliques("g.cliqueNames")),
+        "cliqueNames must name existing cliques, each once",
+        "podCliqueScalingGroups",
+    ),
+    rule(
+        f"!has({_GROUPS}) || self.cliques.all(c, size({_groups_of('c')}) <= 1)",
+        "a clique can be in only one scaling group",
+        "podCliqueScalingGroups",
+    ),
+    _standalone_only("spec.autoScalingConfig", "a scaling group's member cannot have autoScalingConfig"),
+    _standalone_only("rollingUpdate", "a scaling group's member cannot have rollingUpdate"),
+    rule(
+        f"!({_EXPLICIT}) || self.cliques.all(c, !has(c.spec.startsAfter)"
+        f" || !(c.name in c.spec.startsAfter) && {_names_cliques('c.spec.startsAfter')})",
+        "startsAfter must name other existing cliques, each once",
+        "cliques",
+    ),
+    rule(
+        f"self.cliques.all(c, self.cliques.all(k, {_scheduler('c', 'spec.podSpec.schedulerName')}"
+        f" == {_scheduler('k', 'spec.podSpec.schedulerName')}))",
+        "all cliques must have the same schedulerName",
+        "cliques",
+    ),
+)
+
+_TOPOLOGY = (
+    rule(_everywhere(_topology_agrees), "every topologyName must be the same"),
+    _on_create(
+        f"{_topology('self')} != '' || !has(self.topologyConstraint) && "
+        + _all("self", "podCliqueScalingGroups", "g", f"!has(g.topologyConstraint) || {_topology('g')} != ''")
+        + f" && self.cliques.all(c, !has(c.topologyConstraint) || {_topology('c')} != '' || has({_GROUPS})"
+        f" && {_GROUPS}.exists(g, has(g.topologyConstraint) && c.name in g.cliqueNames))",
+        "every topologyConstraint needs a topologyName, its own or an inherited one",
+    ),
+    rule(
+        f"self.cliques.all(c, {_get('c', 'spec.podSpec.schedulerName')} != 'volcano')"
+        f" || {_everywhere(lambda level: f'!has({level}.topologyConstraint)')}",
+        "volcano does not support topologyConstraint",
+    ),
+)
+
+_CLAIMS = (
+    rule(
+        f"!has(self.resourceClaimTemplates) || {_everywhere(_inline_claims_are_local)}",
+        "resourceSharing cannot give a namespace for one of resourceClaimTemplates",
+    ),
+    rule(
+        _child_filter("childCliqueNames", "self.cliques.exists(c, c.name == n)"),
+        "a filter names a clique that does not exist",
+        "resourceSharing",
+    ),
+    rule(
+        _child_filter("childScalingGroupNames", f"has({_GROUPS}) && {_GROUPS}.exists(g, g.name == n)"),
+        "a filter names a scaling group that does not exist",
+        "resourceSharing",
+    ),
+)
+
+TEMPLATE = (
+    *LEVEL,
+    *_STRUCTURE,
+    *_TOPOLOGY,
+    *_CLAIMS,
+    _same_names("cliques"),
+    _same_names("podCliqueScalingGroups"),
+    _same_names("resourceClaimTemplates"),
+    _immutable("cliqueStartupType"),
+    rule(
+        "self.cliqueStartupType == 'CliqueStartupTypeAnyOrder'"
+        " || self.cliques.map(c, c.name) == oldSelf.cliques.map(c, c.name)",
+        "the order is immutable under InOrder and Explicit startup",
+        "cliques",
+    ),
+)
+
+# Names cannot change, so these need not run again on each write of the status.
+_ROOM = f"{limits.MAX_COMBINED_NAME_LENGTH} - size(self.metadata.name)"
+ROOT = (
+    _on_create(
+        f"self.spec.template.cliques.all(c, size(c.name) <= {_ROOM})",
+        f"the names of the set and a clique may total {limits.MAX_COMBINED_NAME_LENGTH} characters",
+        "spec.template.cliques",
+    ),
+    _on_create(
+        _all(
+            "self",
+            "spec.template.podCliqueScalingGroups",
+            "g",
+            f"g.cliqueNames.all(n, size(g.name) + size(n) <= {_ROOM})",
+        ),
+        f"the names of the set, a group and a member may total {limits.MAX_COMBINED_NAME_LENGTH} characters",
+        "spec.template.podCliqueScalingGroups",
+    ),
+)

@@ -1,0 +1,103 @@
+"""The schemas of the kinds' statuses. Nothing is required or defaulted, which keeps writes cheap."""
+
+from coppice.api import Json
+from coppice.api.crds.shapes import BOOLEAN, INT32, INT64, STRING, TIME, list_of, map_of, record
+
+_CONDITIONS = list_of(
+    record(
+        type=STRING,
+        status=STRING,
+        reason=STRING,
+        message=STRING,
+        observedGeneration=INT64,
+        lastTransitionTime=TIME,
+    )
+)
+_COMMON = {
+    "observedGeneration": INT64,
+    "conditions": _CONDITIONS,
+    "lastErrors": list_of(record(code=STRING, description=STRING, observedAt=TIME)),
+    "replicas": INT32,
+    "updatedReplicas": INT32,
+}
+_UPDATE_TIMES = {"updateStartedAt": TIME, "updateEndedAt": TIME}
+_UPDATED_CLIQUES = {"updatedPodCliquesCount": INT32, "totalPodCliquesCount": INT32}
+
+
+def _selected(item: Json) -> Json:
+    return record(current=item, completed=list_of(item))
+
+
+SET = record(
+    **_COMMON,
+    availableReplicas=INT32,
+    hpaPodSelector=STRING,
+    currentGenerationHash=STRING,
+    podGangStatuses=list_of(record(name=STRING, phase=STRING, conditions=_CONDITIONS)),
+    updateProgress=record(
+        **_UPDATE_TIMES,
+        **_UPDATED_CLIQUES,
+        updatedPodCliqueScalingGroupsCount=INT32,
+        totalPodCliqueScalingGroupsCount=INT32,
+        currentlyUpdating=list_of(record(replicaIndex=INT32, **_UPDATE_TIMES)),
+    ),
+    deletion=record(
+        kinds=list_of(record(kind=STRING, found=INT32, marked=INT32, gone=INT32)),
+        blockers=list_of(record(kind=STRING, name=STRING, reason=STRING, message=STRING)),
+        blockerCount=INT32,
+    ),
+)
+
+GROUP = record(
+    **_COMMON,
+    scheduledReplicas=INT32,
+    availableReplicas=INT32,
+    selector=STRING,
+    currentPodCliqueSetGenerationHash=STRING,
+    updateProgress=record(
+        **_UPDATE_TIMES,
+        **_UPDATED_CLIQUES,
+        lastProgressAt=TIME,
+        podCliqueSetGenerationHash=STRING,
+        readyReplicaIndicesSelectedToUpdate=_selected(INT32),
+    ),
+)
+
+CLIQUE = record(
+    **_COMMON,
+    readyReplicas=INT32,
+    scheduledReplicas=INT32,
+    scheduleGatedReplicas=INT32,
+    hpaPodSelector=STRING,
+    currentPodCliqueSetGenerationHash=STRING,
+    currentPodTemplateHash=STRING,
+    updateProgress=record(
+        **_UPDATE_TIMES,
+        lastProgressAt=TIME,
+        podCliqueSetGenerationHash=STRING,
+        podTemplateHash=STRING,
+        readyPodsSelectedToUpdate=_selected(STRING),
+    ),
+    ranWith=record(cycle=INT64, minAvailable=INT32),
+)
+
+GANG = record(
+    phase=STRING,
+    conditions=_CONDITIONS,
+    placementScore={"type": "number"},
+    domains=map_of(map_of(STRING)),
+)
+
+TOPOLOGY_BINDING = record(
+    observedGeneration=INT64,
+    conditions=_CONDITIONS,
+    schedulerTopologyStatuses=list_of(
+        record(
+            schedulerName=STRING,
+            topologyReference=STRING,
+            inSync=BOOLEAN,
+            schedulerBackendTopologyObservedGeneration=INT64,
+            message=STRING,
+        )
+    ),
+)

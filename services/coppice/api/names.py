@@ -1,0 +1,40 @@
+"""The names of the objects beneath a set, and the syntax of names. Clients compute these names too."""
+
+# The patterns are valid in Python and in RE2, so that the CRDs can carry them.
+_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_SUBDOMAIN = rf"{_LABEL}(\.{_LABEL})*"
+_WORD = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+
+DNS_LABEL = f"^{_LABEL}$"
+DNS_SUBDOMAIN = f"^{_SUBDOMAIN}$"
+OPTIONAL_DNS_LABEL = f"^({_LABEL})?$"
+OPTIONAL_DNS_SUBDOMAIN = f"^({_SUBDOMAIN})?$"
+SERVICE_NAME = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
+LABEL_KEY = f"^({_SUBDOMAIN}/)?{_WORD}$"
+LABEL_VALUE = f"^({_WORD})?$"
+VARIABLE_NAME = r"^([-_a-zA-Z]|\.[-_a-zA-Z0-9])[-._a-zA-Z0-9]*$"
+TOPOLOGY_DOMAIN = "^[a-z][-a-z0-9]*$"
+
+# Added to every pod that waits for other cliques, so a template may not use them.
+WAIT_CONTAINER = "coppice-wait"
+START_VOLUME = "coppice-start"
+
+DEFAULT_SCHEDULER = "default-scheduler"
+
+
+def set_replica(set_name: str, index: int) -> str:
+    """Names a set replica's base gang and its headless Service."""
+    return f"{set_name}-{index}"
+
+
+def child(owner: str, replica: int, template: str) -> str:
+    """Names a set's group or standalone clique, or a group's member clique."""
+    return f"{owner}-{replica}-{template}"
+
+
+def scaled_gang(group: str, replica: int, min_available: int) -> str:
+    return f"{group}-{replica - min_available}"
+
+
+def hostname(clique: str, pod_index: int) -> str:
+    return f"{clique}-{pod_index}"
