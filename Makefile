@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Each worker runs a control plane of its own.
+WORKERS ?= 2
+BUF = "$$($(BIN)/python -m coppice.sandbox.binaries buf)"
 
 .PHONY: demo test lint stubs lock install
 
@@ -7,7 +10,7 @@ demo: install
 	$(BIN)/coppice demo
 
 test: install
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(PYTEST_ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -15,6 +18,8 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/stubs.py --check
+	$(BUF) lint proto
+	$(BUF) format --diff --exit-code proto
 
 stubs: install
 	$(BIN)/python scripts/stubs.py

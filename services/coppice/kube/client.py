@@ -59,6 +59,7 @@ class Client:
             connector=connector,
             headers={"User-Agent": self._agent, "Accept-Encoding": "identity"},
             cookie_jar=aiohttp.DummyCookieJar(),
+            middlewares=(_never_resend_writes,),
         )
         return self
 
@@ -260,6 +261,18 @@ class Client:
             raise errors.Transient(f"no answer from {self._credentials.server}: {cause}") from error
 
 
+async def _never_resend_writes(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    # After these two errors aiohttp repeats a PUT or DELETE unasked, when its reason may have lapsed.
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        if request.method == "GET":
+            raise
+        raise aiohttp.ClientConnectionError(str(error)) from error
+
+
 def _error_of(reply: aiohttp.ClientResponse, body: bytes) -> errors.ApiError:
     try:
         status = orjson.loads(body)
@@ -276,8 +289,9 @@ def _accept(metadata_only: bool) -> str:
 
 
 def _path(kind: Kind, namespace: str, name: str | None = None, subresource: str = "") -> str:
-    # An empty or dotted name would address the collection, where a delete takes everything.
-    if name in ("", ".", "..") or namespace in (".", ".."):
+    # These would address another object or the collection, where a delete takes everything.
+    # Escaping a slash is no help: the server unescapes the path before it splits it.
+    if name in ("", ".", "..") or namespace in (".", "..") or "/" in f"{namespace}{name}":
         raise errors.Refused(f"{namespace!r}/{name!r} is not a valid name for a {kind.name}", 400)
     path = f"/apis/{kind.api_version}" if kind.group else f"/api/{kind.api_version}"
     if namespace and kind.namespaced:

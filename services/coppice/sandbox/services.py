@@ -84,7 +84,7 @@ class Service:
         options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
         async with grpc.aio.insecure_channel(self.address, options) as channel:
             try:
-                check = health_pb2_grpc.HealthStub(channel).Check
+                check = health_pb2_grpc.HealthStub(channel).Check  # type: ignore[attr-defined]
                 reply = await check(health_pb2.HealthCheckRequest(), timeout=5)
             except grpc.aio.AioRpcError:
                 return False

@@ -87,7 +87,7 @@ async def _served(method: str, context: Context) -> AsyncIterator[None]:
 
 
 async def _abort(context: Context, error: RpcError) -> None:
-    message = str(error).encode()[:_LONGEST_MESSAGE].decode(errors="ignore")
+    message = str(error).encode(errors="replace")[:_LONGEST_MESSAGE].decode(errors="ignore")
     status = status_pb2.Status(code=error.code.value[0], message=message)
     status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain="coppice.io"))
     await context.abort(error.code, message, (("grpc-status-details-bin", status.SerializeToString()),))

@@ -1,0 +1,77 @@
+"""`coppice sandbox` and `coppice demo`, each with a control plane of its own."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+from pathlib import Path
+from subprocess import PIPE
+
+from coppice.sandbox.binaries import find
+from tests.support.commands import Command
+from tests.support.waiting import eventually
+
+
+def living():
+    """The parent and command line of each running process, by its id."""
+    processes = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            state, parent = stat.read_text().rpartition(")")[2].split()[:2]
+            if state != "Z":
+                processes[int(stat.parent.name)] = int(parent), stat.with_name("cmdline").read_bytes()
+    return processes
+
+
+def children_of(process):
+    return {pid: command for pid, (parent, command) in living().items() if parent == process.pid}
+
+
+@contextlib.asynccontextmanager
+async def sandbox(directory, *flags):
+    """Yields the process and the fields of its `ready` line."""
+    command = sys.executable, "-m", "coppice", "sandbox", "--dir", directory, "--nodes", "3", *flags
+    process = await asyncio.create_subprocess_exec(*command, stdout=PIPE, stderr=PIPE)
+    try:
+        line = (await process.stdout.readline()).decode()
+        assert line.startswith("ready "), (await process.stderr.read()).decode()
+        yield process, dict(field.split("=") for field in line.split()[1:])
+    finally:
+        if process.returncode is None:
+            process.kill()
+        await process.wait()
+
+
+async def test_the_sandbox_serves_until_sigterm_and_leaves_nothing_running(tmp_path, grpcurl):
+    async with sandbox(tmp_path) as (process, ready):
+        assert list(ready) == ["kubeconfig", "planner", "deleter", "controller"]
+        kubectl = Command(find("kubectl"), "--kubeconfig", ready.pop("kubeconfig"), "--cache-dir", tmp_path)
+        listed = await kubectl("get", "nodes,pcs", "-o", "name")
+        assert listed.stdout.split() == ["node/kwok-0", "node/node-0", "node/node-1"]
+        for service, address in ready.items():
+            assert f"coppice.{service}.v1" in (await grpcurl("-plaintext", address, "list")).stdout
+
+        children = children_of(process)
+        assert len(children) == 8
+        process.terminate()
+        assert await process.wait() == 0
+        assert not children.keys() & living().keys()
+        assert not (tmp_path / "kubeconfig").exists()
+
+
+async def test_a_killed_sandbox_takes_its_children_along_and_its_directory_works_again(tmp_path):
+    async with sandbox(tmp_path, "--no-services") as (process, ready):
+        assert list(ready) == ["kubeconfig"]
+        children = children_of(process)
+        assert len(children) == 5
+        process.kill()
+        await eventually(lambda: not children.keys() & living().keys())
+
+    async with sandbox(tmp_path, "--no-services") as (process, _):
+        children = children_of(process)
+        [scheduler] = [pid for pid, command in children.items() if b"kube-scheduler" in command]
+        os.kill(scheduler, signal.SIGKILL)
+        assert await process.wait() == 1
+        assert b"error: kube-scheduler exited with status -9" in await process.stderr.read()
+        assert not children.keys() & living().keys()
