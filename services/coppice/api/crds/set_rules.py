@@ -192,7 +192,8 @@ def _counts(autoscaling: str) -> tuple[Json, ...]:
     return (
         rule(f"{replicas} == 0 || {minimum} <= {replicas}", "must not exceed replicas", "minAvailable"),
         rule(
-            "!has(self.minAvailable) || !has(oldSelf.minAvailable) || self.minAvailable == oldSelf.minAvailable",
+            "!has(self.minAvailable) || !has(oldSelf.minAvailable)"
+            " || self.minAvailable == oldSelf.minAvailable",
             "is immutable",
             "minAvailable",
         ),
@@ -212,7 +213,8 @@ def _counts(autoscaling: str) -> tuple[Json, ...]:
 CLIQUE_SPEC = (
     *_counts("autoScalingConfig"),
     rule(
-        f"!has(self.autoScalingConfig) || self.autoScalingConfig.maxReplicas >= {_get('self', 'replicas', '1')}",
+        "!has(self.autoScalingConfig)"
+        f" || self.autoScalingConfig.maxReplicas >= {_get('self', 'replicas', '1')}",
         "must be at least replicas",
         "autoScalingConfig.maxReplicas",
     ),

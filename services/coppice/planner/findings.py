@@ -1,0 +1,41 @@
+"""Collects the violations of one manifest."""
+
+from coppice_client.v1.planner_pb2 import Violation
+
+_MOST_VIOLATIONS = 1000
+_LONGEST_QUOTE = 80
+
+
+class Findings:
+    def __init__(self) -> None:
+        self.violations: list[Violation] = []
+        self._malformed: set[str] = set()
+
+    @property
+    def full(self) -> bool:
+        return len(self.violations) >= _MOST_VIOLATIONS
+
+    def add(self, field: str, message: str, *, over_limit: bool = False) -> None:
+        """Ignores a field that is malformed, since what else is wrong with it follows from that."""
+        if not self.full and self.is_sound(field):
+            self.violations.append(Violation(field=field, message=message, over_limit=over_limit))
+
+    def add_malformed(self, field: str, message: str, *, over_limit: bool = False) -> None:
+        self.add(field, message, over_limit=over_limit)
+        self._malformed.add(field)
+
+    def is_sound(self, field: str) -> bool:
+        """Neither the field nor an object around it is malformed."""
+        while field and field not in self._malformed:
+            field = field.rpartition(".")[0]
+        return not field
+
+
+def quote(value: object) -> str:
+    """A user's value for a message: short, and with unprintable characters spelled out."""
+    spelled = repr(value)
+    return spelled if len(spelled) <= _LONGEST_QUOTE else f"{spelled[:_LONGEST_QUOTE]}..."
+
+
+def key_path(field: str, key: object) -> str:
+    return f"{field}[{quote(key)}]"

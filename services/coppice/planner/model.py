@@ -1,0 +1,140 @@
+"""A set with its defaults resolved. It can be built from any conformed manifest, valid or not."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from coppice.api import Json, kinds, names
+from coppice.api.crds.set_spec import ANY_ORDER, EXPLICIT, IN_ORDER
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """The template, a group or a clique: where it is in the manifest, and what is written there."""
+
+    path: str
+    fields: Json
+
+    @cached_property
+    def name(self) -> str:
+        return str(self.fields.get("name", ""))
+
+    @property
+    def constraint(self) -> Json | None:
+        return self.fields.get("topologyConstraint")
+
+    @property
+    def topology_name(self) -> str:
+        return str((self.constraint or {}).get("topologyName", ""))
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return dict(self.fields.get("annotations", {}))
+
+    @property
+    def sharing(self) -> list[tuple[str, Json]]:
+        return entries(self.fields, self.path, "resourceSharing")
+
+
+@dataclass(frozen=True, eq=False)
+class Scalable(Level):
+    """A group or a clique."""
+
+    position: int
+    # The object that holds its counts.
+    counts_path: str
+    autoscaling_field: str
+    replicas: int
+    min_available: int
+    # With minReplicas resolved.
+    autoscaling: Json | None
+
+
+class Group(Scalable):
+    @property
+    def clique_names(self) -> list[str]:
+        return list(self.fields.get("cliqueNames", ()))
+
+
+class Clique(Scalable):
+    @property
+    def spec(self) -> Json:
+        return dict(self.fields.get("spec", {}))
+
+    @property
+    def pod_spec(self) -> Json:
+        return dict(self.spec.get("podSpec", {}))
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(self.fields.get("labels", {}))
+
+    @property
+    def scheduler(self) -> str:
+        return self.pod_spec.get("schedulerName") or names.DEFAULT_SCHEDULER
+
+
+class Workload:
+    def __init__(self, manifest: Json) -> None:
+        self.metadata: Json = manifest.get("metadata", {})
+        self.spec: Json = manifest.get("spec", {})
+        prefix = self.metadata.get("generateName")
+        self.name: str = self.metadata.get("name") or (f"{prefix}xxxxx" if prefix else "")
+        self.namespace: str = self.metadata.get("namespace") or "default"
+        self.replicas: int = self.spec.get("replicas", 0)
+
+        self.template = Level("spec.template", self.spec.get("template", {}))
+        fields, path = self.template.fields, self.template.path
+        self.startup: str = fields.get("cliqueStartupType", ANY_ORDER)
+        default_delay = "30s" if manifest.get("kind") == kinds.POD_GANG_SET.name else "4h"
+        self.termination_delay: str = fields.get("terminationDelay", default_delay)
+
+        self.cliques = [_clique(*entry, at) for at, entry in enumerate(entries(fields, path, "cliques"))]
+        self.groups = [
+            _group(*entry, at) for at, entry in enumerate(entries(fields, path, "podCliqueScalingGroups"))
+        ]
+        self.levels: list[Level] = [self.template, *self.groups, *self.cliques]
+        self.clique_named = {clique.name: clique for clique in self.cliques}
+        self.members = {
+            group: [self.clique_named[name] for name in group.clique_names if name in self.clique_named]
+            for group in self.groups
+        }
+        self.group_of = {clique: group for group, members in self.members.items() for clique in members}
+        self.standalone = [clique for clique in self.cliques if clique not in self.group_of]
+
+        self.scheduler = self.cliques[0].scheduler if self.cliques else names.DEFAULT_SCHEDULER
+        self.topology_name = next((level.topology_name for level in self.levels if level.topology_name), "")
+        self.parents = {clique: self._parents(clique) for clique in self.cliques}
+
+    def _parents(self, clique: Clique) -> list[Clique]:
+        if self.startup == IN_ORDER:
+            return self.cliques[: clique.position][-1:]
+        listed = clique.spec.get("startsAfter", ()) if self.startup == EXPLICIT else ()
+        return [self.clique_named[name] for name in listed if name in self.clique_named]
+
+
+def entries(owner: Json, path: str, field: str) -> list[tuple[str, Json]]:
+    """The items of a list, each with its path."""
+    return [(f"{path}.{field}[{index}]", item) for index, item in enumerate(owner.get(field, ()))]
+
+
+def containers(pod_spec: Json) -> list[Json]:
+    return [*pod_spec.get("initContainers", ()), *pod_spec.get("containers", ())]
+
+
+def _clique(path: str, fields: Json, position: int) -> Clique:
+    spec = fields.get("spec", {})
+    replicas = spec.get("replicas", 1)
+    minimum = spec.get("minAvailable", max(1, replicas))
+    autoscaling = _autoscaling(spec.get("autoScalingConfig"), max(replicas, minimum))
+    return Clique(path, fields, position, f"{path}.spec", "autoScalingConfig", replicas, minimum, autoscaling)
+
+
+def _group(path: str, fields: Json, position: int) -> Group:
+    replicas, minimum = fields.get("replicas", 1), fields.get("minAvailable", 1)
+    autoscaling = _autoscaling(fields.get("scaleConfig"), max(replicas, minimum))
+    return Group(path, fields, position, path, "scaleConfig", replicas, minimum, autoscaling)
+
+
+def _autoscaling(config: Json | None, lowest: int) -> Json | None:
+    # An HPA may not have a minimum of 0 unless the cluster has opted in, so that is never the default.
+    return None if config is None else {"minReplicas": max(1, lowest), "metrics": [], **config}

@@ -1,0 +1,67 @@
+"""The planner's gRPC service. Calls run on threads, so that a large set does not stall small ones."""
+
+import asyncio
+
+import grpc
+import orjson
+
+from coppice.api import Json, limits
+from coppice.planner.layout import lay_out
+from coppice.planner.validation import validate
+from coppice.serving.config import Config
+from coppice.serving.rpc import Context, RpcError
+from coppice.serving.server import serving
+from coppice_client.v1 import planner_pb2, planner_pb2_grpc
+from coppice_client.v1.planner_pb2 import (
+    LayoutRequest,
+    LayoutResponse,
+    ValidateRequest,
+    ValidateResponse,
+    Violation,
+)
+
+
+class PlannerService(planner_pb2_grpc.PlannerServiceServicer):
+    async def Validate(self, request: ValidateRequest, context: Context) -> ValidateResponse:
+        violations = _oversize(request.manifest) or await asyncio.to_thread(
+            validate, _parse(request.manifest)
+        )
+        return ValidateResponse(violations=violations)
+
+    async def Layout(self, request: LayoutRequest, context: Context) -> LayoutResponse:
+        if violations := _oversize(request.manifest):
+            return LayoutResponse(violations=violations)
+        return await asyncio.to_thread(
+            lay_out, _parse(request.manifest), request.group_replicas, request.clique_replicas
+        )
+
+
+async def run_planner(listen: str, config: Config) -> None:
+    """Serves until cancelled."""
+
+    def register(server: grpc.aio.Server) -> None:
+        planner_pb2_grpc.add_PlannerServiceServicer_to_server(PlannerService(), server)
+
+    async with serving(listen, planner_pb2.DESCRIPTOR, register):
+        await asyncio.Event().wait()
+
+
+def _oversize(manifest: str) -> list[Violation]:
+    if len(manifest) <= limits.MAX_MANIFEST_BYTES:
+        return []
+    message = f"the manifest is larger than the limit of {limits.MAX_MANIFEST_BYTES} bytes"
+    return [Violation(field="spec", message=message, over_limit=True)]
+
+
+def _parse(manifest: str) -> Json:
+    try:
+        parsed = orjson.loads(manifest)
+    except orjson.JSONDecodeError as error:
+        raise _unreadable(f"the manifest is not JSON: {error}") from error
+    if not isinstance(parsed, dict):
+        raise _unreadable("the manifest is not a JSON object")
+    return parsed
+
+
+def _unreadable(message: str) -> RpcError:
+    return RpcError(grpc.StatusCode.INVALID_ARGUMENT, "MANIFEST_UNREADABLE", message)
