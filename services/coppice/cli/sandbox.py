@@ -18,6 +18,8 @@ def sandbox(
     ] = False,
 ) -> None:
     """Run a local cluster, with a real control plane and simulated nodes, until interrupted."""
+    import asyncio
+
     from coppice.sandbox.cluster import running_sandbox
     from coppice.sandbox.errors import SandboxError
     from coppice.serving.process import run_until_signal
@@ -29,7 +31,9 @@ def sandbox(
                 await local.services.start()
                 line += "".join(f" {service.name}={service.address}" for service in local.services)
             print(as_text(line), flush=True)
-            await local.supervise()
+            while True:
+                local.check()
+                await asyncio.sleep(0.5)
 
     try:
         run_until_signal(run())

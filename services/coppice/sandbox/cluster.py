@@ -1,15 +1,13 @@
 """The whole sandbox: control plane, simulated nodes, span collector and room for the services."""
 
-import asyncio
 import contextlib
 import os
 import sys
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
 
-from coppice.api import Json
+from coppice.api.crds import manifests
 from coppice.api.kinds import NODE
 from coppice.sandbox.collector import Collector, collecting
 from coppice.sandbox.control_plane import ControlPlane
@@ -27,12 +25,10 @@ class Sandbox:
     collector: Collector
     services: Services
 
-    async def supervise(self) -> NoReturn:
-        """Raises SandboxError when a part of the cluster ends. The services may come and go."""
-        while True:
-            for process in (*self.control_plane.processes.values(), self.kubelet):
-                process.check()
-            await asyncio.sleep(0.5)
+    def check(self) -> None:
+        """Raises SandboxError if a part of the cluster has ended. The services may come and go."""
+        for process in (*self.control_plane.processes.values(), self.kubelet):
+            process.check()
 
 
 @contextlib.asynccontextmanager
@@ -42,7 +38,7 @@ async def running_sandbox(directory: Path, nodes: int) -> AsyncIterator[Sandbox]
         workspace = stack.enter_context(claimed(directory))
         collector = stack.enter_context(collecting(workspace.root / "spans.jsonl"))
         control_plane = ControlPlane(workspace, stack)
-        await control_plane.start(_manifests())
+        await control_plane.start(manifests())
         kubelet = Process(
             "kubelet",
             [sys.executable, "-m", "coppice.sandbox.kubelet"],
@@ -55,11 +51,3 @@ async def running_sandbox(directory: Path, nodes: int) -> AsyncIterator[Sandbox]
                 await client.create(NODE, "", node, metadata_only=True)
         services = Services(workspace, collector.address, stack)
         yield Sandbox(workspace, control_plane, kubelet, collector, services)
-
-
-def _manifests() -> list[Json]:
-    try:
-        from coppice.api.crds import manifests
-    except ImportError:
-        return []
-    return manifests()

@@ -60,6 +60,11 @@ class Service:
         self._settings = settings
         await self.process.until(self._is_healthy)
 
+    def check(self) -> None:
+        """Raises SandboxError if it was started and has ended."""
+        if self.process:
+            self.process.check()
+
     async def stop(self) -> None:
         """SIGTERM; returns when the process is gone."""
         if self.process:

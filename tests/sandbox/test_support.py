@@ -1,0 +1,99 @@
+"""The helpers on which other tests' verdicts rest."""
+
+import asyncio
+
+import pytest
+
+from coppice.api.kinds import NAMESPACE, POD
+from coppice.kube import errors
+from coppice.kube.client import Client
+from coppice.kube.credentials import load_credentials
+from tests.support.builders import pod
+from tests.support.cluster import remove_namespace
+from tests.support.proxy import matching
+from tests.support.waiting import eventually
+
+
+def only_asserts():
+    assert True
+
+
+async def finds_nothing():
+    return {}.get("name")
+
+
+def always_fails():
+    assert 1 == 2, "the last assertion"
+
+
+@pytest.mark.parametrize(
+    ("check", "message"),
+    [
+        (lambda: None, "returned None"),
+        (lambda: [], r"returned \[\]"),
+        (finds_nothing, "returned None"),
+        (lambda: finds_nothing(), "returned None"),
+        (always_fails, "the last assertion"),
+    ],
+)
+async def test_eventually_does_not_pass_on_nothing(check, message):
+    with pytest.raises(AssertionError, match=message):
+        await eventually(check, timeout=0)
+
+
+async def test_eventually_returns_the_first_truthy_value():
+    assert await eventually(iter([None, 0, "found"]).__next__) == "found"
+    assert await eventually(only_asserts, timeout=0) is None
+
+
+@pytest.fixture
+async def client(proxy):
+    async with Client(load_credentials(str(proxy.kubeconfig)), agent="probe") as client:
+        yield client
+
+
+@pytest.mark.parametrize(("when", "pods"), [("before", 0), ("after", 1)])
+async def test_a_reset_comes_before_or_after_the_write(proxy, client, kube, namespace, when, pods):
+    proxy.inject(matching("POST", agent="probe"), reset=when)
+    with pytest.raises(errors.Transient):
+        await client.create(POD, namespace, pod("a"))
+    assert len(await kube.list_all(POD, namespace)) == pods
+
+
+@pytest.mark.parametrize(("after", "pods"), [(False, 0), (True, 1)])
+async def test_a_hold_stops_the_request_or_its_reply(proxy, client, kube, namespace, after, pods):
+    held = proxy.hold(matching("POST", "pods", agent="probe"), after=after)
+    creating = asyncio.create_task(client.create(POD, namespace, pod("a")))
+    request = await held.arrived()
+    assert (len(await kube.list_all(POD, namespace)), creating.done()) == (pods, False)
+    held.release()
+    await creating
+    assert (request.status, request.body["metadata"]["name"]) == (201, "a")
+
+
+async def test_random_faults_repeat_from_run_to_run(proxy, client):
+    async def outcomes():
+        proxy.clear()
+        proxy.inject(matching(agent="probe"), status=503, probability=0.5)
+        for _ in range(20):
+            await asyncio.gather(client.get(NAMESPACE, "", "default"), return_exceptions=True)
+        return [request.status for request in proxy.requests if request.user_agent == "probe"][-20:]
+
+    first = await outcomes()
+    assert (set(first), await outcomes()) == ({200, 503}, first)
+
+
+async def test_the_proxy_lends_no_credentials(proxy, cluster, tmp_path):
+    server = load_credentials(str(proxy.kubeconfig)).server
+    kubeconfig = cluster.write_kubeconfig(tmp_path / "kubeconfig", server=server, token="wrong")
+    async with Client(load_credentials(str(kubeconfig))) as client:
+        with pytest.raises(errors.Refused, match="Unauthorized"):
+            await client.get(NAMESPACE, "", "default")
+
+
+async def test_cleaning_up_takes_pods_that_would_never_go(kube, namespace):
+    stuck = pod("stuck", {"sandbox.coppice.io/stop-after": "never"}, nodeName="node-0")
+    stuck["metadata"]["finalizers"] = ["example.com/keep"]
+    await kube.create(POD, namespace, stuck)
+    await remove_namespace(kube, namespace)
+    assert await kube.list_all(POD, namespace) == []
