@@ -30,7 +30,7 @@ def always_fails():
     ("check", "message"),
     [
         (lambda: None, "returned None"),
-        (lambda: [], r"returned \[\]"),
+        (list, r"returned \[\]"),
         (finds_nothing, "returned None"),
         (lambda: finds_nothing(), "returned None"),
         (always_fails, "the last assertion"),
