@@ -24,6 +24,11 @@ class ControllerConfig(Section, frozen=True):
 
 class DeleterConfig(Section, frozen=True):
     max_concurrency: Positive = 32
+    max_qps: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    # Untyped, because the sweeper checks these itself: a bad one falls back alone, with a warning.
+    gc_interval: object = None
+    gc_fresh_duration: object = None
+    gc_scan_size: object = None
 
 
 class Config(Section, frozen=True):

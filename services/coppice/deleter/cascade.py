@@ -1,0 +1,160 @@
+"""Sees one deletion through: round after round, until the target and its garbage are gone."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+
+import structlog
+from opentelemetry import trace
+from prometheus_client import Histogram
+
+from coppice.deleter.graph import Node, Ref
+from coppice.deleter.ledger import Ledger
+from coppice.deleter.progress import Progress, first_few, object_ref
+from coppice.deleter.purge import Round, new_round
+from coppice.deleter.remover import Api
+from coppice.deleter.survey import Scope
+from coppice.kube import errors
+from coppice.kube.backoff import backoff
+from coppice_client.v1 import deleter_pb2 as pb
+
+log = structlog.get_logger()
+_tracer = trace.get_tracer("coppice")
+_SECONDS = Histogram(
+    "coppice_cascade_duration_seconds",
+    "Time from the start of a cascade to its end",
+    ["kind", "outcome"],
+    buckets=(0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640),
+)
+
+_REPORT_SECONDS = 0.2
+# A stalled cascade surveys again this often, in case a watch has gone silent.
+_RESURVEY_SECONDS = 60
+# How long surveys may keep failing. A server that is starting also refuses, but only briefly.
+_OUTAGE_SECONDS = 120
+_REFUSAL_SECONDS = 3
+
+
+class Cascade:
+    """The target must be gone or being deleted already."""
+
+    def __init__(self, api: Api, target: Ref, set_name: str, propagation: pb.Propagation.ValueType) -> None:
+        self.target = target
+        self.propagation = propagation
+        self._api = api
+        self._scope = Scope.of_target(target, set_name)
+        self._progress = Progress(target.uid)
+        self._ended = asyncio.Event()
+        self._summary = pb.Cascade(target=object_ref(target), state=pb.CASCADE_STATE_RUNNING)
+        self._summary.start_time.GetCurrentTime()
+
+    async def run(self) -> None:
+        target, summary = self.target, self._summary
+        fields = {"kind": target.kind.name, "namespace": target.namespace, "name": target.name}
+        started = time.monotonic()
+        with _tracer.start_as_current_span("cascade", attributes=fields) as span:
+            summary.error = "the deleter was stopped"
+            try:
+                await self._run_rounds()
+                summary.error = ""
+            except errors.ApiError as error:
+                summary.error = str(error)
+            except Exception:
+                log.exception("cascade crashed", **fields)
+                summary.error = "internal error; see the deleter's log"
+            finally:
+                seconds = time.monotonic() - started
+                if summary.error:
+                    span.set_status(trace.StatusCode.ERROR, summary.error)
+                    log.warning("cascade failed", error=summary.error, **fields)
+                else:
+                    log.info("cascade finished", seconds=round(seconds, 3), **fields)
+                _SECONDS.labels(target.kind.name, "failed" if summary.error else "done").observe(seconds)
+                summary.state = pb.CASCADE_STATE_FAILED if summary.error else pb.CASCADE_STATE_DONE
+                summary.end_time.GetCurrentTime()
+                self._ended.set()
+
+    def snapshot(self) -> pb.Cascade:
+        blockers = self._progress.blockers()
+        return pb.Cascade(
+            target=self._summary.target,
+            propagation=self.propagation,
+            state=self._summary.state,
+            kinds=self._progress.kinds(),
+            blockers=[blocker.as_proto() for blocker in first_few(blockers)],
+            blocker_count=len(blockers),
+            start_time=self._summary.start_time,
+            end_time=self._summary.end_time if self._ended.is_set() else None,
+            error=self._summary.error if self._ended.is_set() else "",
+        )
+
+    async def follow(self) -> AsyncGenerator[pb.Cascade]:
+        """Yields a snapshot whenever the cascade has moved; the last one is not RUNNING."""
+        last = None
+        while not last or last.state == pb.CASCADE_STATE_RUNNING:
+            if (snapshot := self.snapshot()) != last:
+                yield (last := snapshot)
+            try:
+                await asyncio.wait_for(self._ended.wait(), _REPORT_SECONDS)
+            except TimeoutError:
+                continue
+
+    async def _run_rounds(self) -> None:
+        fruitless = 0
+        working_at = time.monotonic()
+        while True:
+            try:
+                async with new_round(self._api, self._scope, self._progress) as current:
+                    orphaning = self.propagation == pb.PROPAGATION_ORPHAN
+                    ledger = await current.open(roots_only=orphaning)
+                    target = ledger.nodes.get(self.target.uid)
+                    # Only a survey can end it, because a controller may have made more in the meantime.
+                    if not (target or ledger.doomed or ledger.removed or ledger.outdated):
+                        return
+                    # An orphaning that is over may still wait for someone else's finalizer.
+                    if target and (target.foreground or not orphaning):
+                        self.propagation = propagation_of(target)
+                        if orphaning:
+                            continue
+                    await self._work(current, ledger, fruitless)
+                fruitless = 0 if ledger.removed else fruitless + 1
+                working_at = time.monotonic()
+            except errors.ApiError as error:
+                patience = _OUTAGE_SECONDS if isinstance(error, errors.Transient) else _REFUSAL_SECONDS
+                if time.monotonic() - working_at > patience:
+                    raise
+                fruitless += 1
+            if fruitless:
+                await asyncio.sleep(backoff(fruitless, first=0.02, longest=1))
+
+    async def _work(self, current: Round, ledger: Ledger, fruitless: int) -> None:
+        """Returns when it is time for another survey."""
+        uid = self.target.uid
+        surveyed = _standing(ledger.nodes.get(uid))
+        await current.drain()
+        started = time.monotonic()
+        diagnose_at = started + 1
+        while not ledger.outdated and (ledger.doomed or uid in ledger.nodes):
+            target = ledger.nodes.get(uid)
+            if target and target.orphaning:
+                self.propagation = pb.PROPAGATION_ORPHAN
+            if uid not in ledger.removed and _standing(target) != surveyed:
+                return
+            retry = min(2 ** min(fruitless + 1, 10), _RESURVEY_SECONDS)
+            resurvey_at = started + (retry if self._progress.failures else _RESURVEY_SECONDS)
+            if time.monotonic() >= resurvey_at:
+                return
+            if not await current.linger(min(diagnose_at, resurvey_at)) or time.monotonic() >= diagnose_at:
+                await self._progress.diagnose(self._api.reader.client)
+                diagnose_at = time.monotonic() + 5
+            await current.drain()
+
+
+def propagation_of(target: Node | None) -> pb.Propagation.ValueType:
+    if target and target.orphaning:
+        return pb.PROPAGATION_ORPHAN
+    return pb.PROPAGATION_FOREGROUND if target and target.foreground else pb.PROPAGATION_BACKGROUND
+
+
+def _standing(target: Node | None) -> tuple[str, ...] | None:
+    return target.finalizers if target else None

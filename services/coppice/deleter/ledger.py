@@ -1,0 +1,212 @@
+"""What one survey condemned, and which of it may be deleted next. No I/O.
+
+Only a survey condemns. News that comes later, from a watch or a second read, may spare an object or let
+an owner's turn come, but never adds to the doomed: the streams of different kinds are not in step.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from coppice.api.kinds import POD
+from coppice.deleter.graph import Node, Ref, descendants, index_dependents, judge
+from coppice.deleter.hierarchy import OWNERS
+
+
+class Ledger:
+    def __init__(self, nodes: dict[str, Node], gone: Collection[str], spared: Collection[str] = ()) -> None:
+        self.nodes = dict(nodes)
+        self._garbage, self._patient = judge(nodes, gone, spared)
+        # Still in the API, and to be removed.
+        self.doomed = self._garbage | self._patient
+        # Doomed objects that have left the API.
+        self.removed: set[str] = set()
+        # Doomed objects whose deletion the server has accepted, from anyone.
+        self.marked = {uid for uid in self.doomed if nodes[uid].deleting}
+        # Something has happened that only a new survey can judge.
+        self.outdated = False
+        self._gone = set(gone)
+        # Owners that left a watch, which they also do by losing a label.
+        self._unconfirmed: dict[str, Ref] = {}
+        self._dependents = index_dependents(nodes.values())
+        self._untried: defaultdict[str, set[str]] = index_dependents(
+            nodes[uid] for uid in self.doomed if not nodes[uid].deleting and not nodes[uid].orphaning
+        )
+        self._unbound: Collection[str] = ()
+        self._salt = ""
+        self._queue: list[tuple[int, int, str]] = []
+        self._offered: set[str] = set()
+
+    def start(self, unbound: Collection[str] = (), salt: str = "") -> None:
+        """`salt` varies the order among equals, so that two deleters at one job seldom collide."""
+        self._unbound, self._salt = unbound, salt
+        for uid in self.doomed:
+            self._offer(uid)
+
+    def take(self, count: int) -> list[str]:
+        """The most urgent of the objects whose turn has come."""
+        batch: list[str] = []
+        while self._queue and len(batch) < count:
+            uid = heapq.heappop(self._queue)[2]
+            if self.claim(uid):
+                batch.append(uid)
+        return batch
+
+    def claim(self, uid: str) -> Node | None:
+        """The taken object as it is now, or None if it is no longer to be deleted, which puts it back."""
+        if self._is_due(uid):
+            return self.nodes[uid]
+        self._offered.discard(uid)
+        return None
+
+    def ancestors(self, uids: Iterable[str]) -> set[Ref]:
+        """The owners above these objects that are not known to be gone."""
+        found: set[Ref] = set()
+        pending = list(uids)
+        while pending:
+            node = self.nodes.get(pending.pop())
+            for owner in node.owners if node else ():
+                above = self.nodes.get(owner.uid)
+                ref = above.ref if above else self._unconfirmed.get(owner.uid)
+                if ref and ref not in found:
+                    found.add(ref)
+                    pending.append(owner.uid)
+        return found
+
+    def is_unconfirmed(self, uid: str) -> bool:
+        return uid in self._unconfirmed
+
+    def accepted(self, uid: str, *, gone: bool) -> None:
+        """The server has accepted our delete."""
+        if gone:
+            self._confirm_gone(uid)
+        elif uid in self.doomed:
+            self.marked.add(uid)
+            self.tried(uid)
+
+    def tried(self, uid: str) -> None:
+        """The object no longer holds up an owner that is being deleted in the background."""
+        if node := self.nodes.get(uid):
+            for owner in node.owners:
+                self._untried[owner.uid].discard(uid)
+                self._offer(owner.uid)
+
+    def observe(self, node: Node) -> None:
+        """An object as a watch shows it."""
+        uid = node.ref.uid
+        old = self.nodes.get(uid)
+        if old is None:
+            self._arrive(node)
+            return
+        reprieved = old.foreground and not node.foreground and uid not in self._garbage
+        if uid in self.doomed and (node.owners != old.owners or node.orphaning > old.orphaning or reprieved):
+            self.spare(uid)
+        self.nodes[uid] = node
+        if node.owners != old.owners:
+            self._link(node)
+            self._unlink(uid, {owner.uid for owner in old.owners} - {owner.uid for owner in node.owners})
+        if node.deleting and uid in self.doomed:
+            self.accepted(uid, gone=False)
+            self._offer(uid)
+
+    def vanish(self, uid: str) -> None:
+        """An object has left a watch."""
+        if node := self.nodes.get(uid):
+            self._unconfirmed[uid] = node.ref
+            self._remove(node)
+
+    def reread(self, uid: str, node: Node | None) -> None:
+        """The result of a live read: the object, or None if it is gone."""
+        if node is None:
+            # Unless the watch got there first, it may have orphaned its dependents unseen. Their own
+            # preconditions protect them, but not what is beneath them.
+            if uid in self.nodes and any(self._owns(each) for each in self._dependents.get(uid, ())):
+                self._spare_beneath(uid)
+            self._confirm_gone(uid)
+        elif uid in self._unconfirmed:
+            self._spare_beneath(uid)
+            self.removed.discard(uid)
+        else:
+            self.observe(node)
+
+    def spare(self, uid: str) -> None:
+        """Takes an object and all beneath it off the list, until a new survey has judged them."""
+        self.doomed.discard(uid)
+        self.tried(uid)
+        self._spare_beneath(uid)
+
+    def spare_all(self) -> None:
+        self.doomed.clear()
+        self.outdated = True
+
+    def _spare_beneath(self, uid: str) -> None:
+        beneath = descendants(self._dependents, [uid])
+        self.doomed -= beneath
+        for each in beneath:
+            self.tried(each)
+        self.outdated = True
+
+    def _owns(self, uid: str) -> bool:
+        return self.nodes[uid].ref.kind in OWNERS and uid in self.doomed
+
+    def _arrive(self, node: Node) -> None:
+        uid = node.ref.uid
+        if uid in self._gone or uid in self._unconfirmed:
+            return
+        if any(
+            owner.uid in self.doomed or owner.uid in self._gone or owner.uid in self._unconfirmed
+            for owner in node.owners
+        ):
+            self.nodes[uid] = node
+            self._link(node)
+            self.outdated = True
+
+    def _confirm_gone(self, uid: str) -> None:
+        self._gone.add(uid)
+        self._unconfirmed.pop(uid, None)
+        if node := self.nodes.get(uid):
+            self._remove(node)
+
+    def _remove(self, node: Node) -> None:
+        uid = node.ref.uid
+        del self.nodes[uid]
+        if uid in self.doomed:
+            self.doomed.remove(uid)
+            self.removed.add(uid)
+        self._unlink(uid, [owner.uid for owner in node.owners])
+
+    def _link(self, node: Node) -> None:
+        for owner in node.owners:
+            self._dependents[owner.uid].add(node.ref.uid)
+
+    def _unlink(self, uid: str, owners: Iterable[str]) -> None:
+        for owner in owners:
+            self._dependents[owner].discard(uid)
+            self._untried[owner].discard(uid)
+            self._offer(owner)
+
+    def _is_due(self, uid: str) -> bool:
+        if uid not in self.doomed:
+            return False
+        node = self.nodes[uid]
+        # Our delete would strip the `orphan` finalizer, so such an object is left to Kubernetes.
+        if node.orphaning:
+            return False
+        # Deleting it again is of use only to strip `foregroundDeletion`, which a running pod ignores.
+        if node.deleting and not (node.foreground and node.grace_seconds == 0):
+            return False
+        holders = self._dependents if uid in self._patient or node.foreground else self._untried
+        return not holders.get(uid)
+
+    def _offer(self, uid: str) -> None:
+        if uid not in self._offered and self._is_due(uid):
+            self._offered.add(uid)
+            node = self.nodes[uid]
+            family = node.owners[0].uid if node.owners else uid
+            heapq.heappush(self._queue, (self._urgency(node.ref), hash(self._salt + family), uid))
+
+    def _urgency(self, ref: Ref) -> int:
+        if ref.kind is POD:
+            return 2 if ref.uid in self._unbound else 0
+        # In the foreground these go early, so that little is left to do once the last pod has gone.
+        return 1 if ref.uid in self._patient else 3

@@ -1,0 +1,120 @@
+"""How far a job has come, and what holds the rest."""
+
+import contextlib
+import heapq
+from collections import Counter
+from typing import NamedTuple
+
+from coppice.api.kinds import NODE, POD
+from coppice.deleter.graph import FOREGROUND, Node, Ref
+from coppice.deleter.hierarchy import DEPENDENTS
+from coppice.deleter.ledger import Ledger
+from coppice.kube import errors
+from coppice.kube.client import Client
+from coppice_client.v1 import deleter_pb2
+
+SHOWN_BLOCKERS = 10
+_LONGEST_MESSAGE = 500
+# What a user can act on comes first.
+_REASONS = ("Refused", "NodeUnreachable", "Finalizer", "Retrying", "Terminating")
+_KIND_ORDER = list(dict.fromkeys(kind.name for kind in (POD, *DEPENDENTS)))
+
+
+class Blocker(NamedTuple):
+    ref: Ref
+    reason: str
+    message: str
+
+    def as_proto(self) -> deleter_pb2.Blocker:
+        return deleter_pb2.Blocker(
+            object=object_ref(self.ref), reason=self.reason, message=self.message[:_LONGEST_MESSAGE]
+        )
+
+
+def object_ref(ref: Ref) -> deleter_pb2.ObjectRef:
+    return deleter_pb2.ObjectRef(kind=ref.kind.name, namespace=ref.namespace, name=ref.name, uid=ref.uid)
+
+
+def failure(ref: Ref, error: errors.ApiError) -> Blocker:
+    return Blocker(ref, "Refused" if isinstance(error, errors.Refused) else "Retrying", str(error))
+
+
+def first_few(blockers: list[Blocker]) -> list[Blocker]:
+    return heapq.nsmallest(
+        SHOWN_BLOCKERS, blockers, key=lambda blocker: (_REASONS.index(blocker.reason), blocker.ref.name)
+    )
+
+
+class Progress:
+    """Adds up the rounds of one job. The target itself is not counted."""
+
+    def __init__(self, target_uid: str = "") -> None:
+        self.failures: dict[str, Blocker] = {}
+        self._target_uid = target_uid
+        self._ledger = Ledger({}, ())
+        self._found: dict[str, str] = {}
+        self._gone_earlier: Counter[str] = Counter()
+        self._diagnoses: dict[str, Blocker] = {}
+
+    def begin_round(self, ledger: Ledger) -> None:
+        earlier = self._ledger
+        self._gone_earlier.update(
+            kind
+            for uid, kind in self._found.items()
+            if uid not in ledger.nodes and (uid in earlier.removed or uid in earlier.doomed)
+        )
+        self._ledger = ledger
+        self._found = {
+            uid: node.ref.kind.name
+            for uid in ledger.doomed
+            if uid != self._target_uid and (node := ledger.nodes[uid]).ref.kind in DEPENDENTS
+        }
+        self.failures = {uid: blocker for uid, blocker in self.failures.items() if uid in ledger.doomed}
+
+    def kinds(self) -> list[deleter_pb2.KindProgress]:
+        ledger = self._ledger
+        gone, marked, waiting = self._gone_earlier.copy(), Counter[str](), Counter[str]()
+        for uid, kind in self._found.items():
+            if uid in ledger.removed:
+                gone[kind] += 1
+            elif uid in ledger.doomed:
+                (marked if uid in ledger.marked else waiting)[kind] += 1
+        return [
+            deleter_pb2.KindProgress(kind=kind, found=found, marked=found - waiting[kind], gone=gone[kind])
+            for kind in _KIND_ORDER
+            if (found := gone[kind] + marked[kind] + waiting[kind])
+        ]
+
+    def blockers(self) -> list[Blocker]:
+        ledger = self._ledger
+        waited_for = ledger.doomed | ({self._target_uid} & ledger.nodes.keys())
+        return [blocker for uid in waited_for if (blocker := self._blocker(ledger.nodes[uid]))]
+
+    async def diagnose(self, client: Client) -> None:
+        """Looks up the nodes of the terminating pods that would be shown. It costs two reads for each."""
+        for ref, reason, _ in first_few(self.blockers()):
+            if reason in ("Terminating", "NodeUnreachable"):
+                # The plain reason stands for a caller who may not read nodes.
+                with contextlib.suppress(errors.ApiError):
+                    self._diagnoses[ref.uid] = await _diagnose(client, ref)
+
+    def _blocker(self, node: Node) -> Blocker | None:
+        uid = node.ref.uid
+        if not node.deleting and not node.orphaning:
+            return None if uid in self._ledger.marked else self.failures.get(uid)
+        if node.grace_seconds:
+            return self._diagnoses.get(uid) or Blocker(node.ref, "Terminating", "its containers are stopping")
+        if finalizers := [name for name in node.finalizers if name != FOREGROUND]:
+            return Blocker(node.ref, "Finalizer", f"held by {', '.join(finalizers)}")
+        return self.failures.get(uid)
+
+
+async def _diagnose(client: Client, pod: Ref) -> Blocker:
+    name = (await client.get(POD, pod.namespace, pod.name))["spec"].get("nodeName", "")
+    try:
+        conditions = (await client.get(NODE, "", name))["status"].get("conditions") or ()
+    except errors.NotFound:
+        return Blocker(pod, "NodeUnreachable", f"terminating on node {name}, which no longer exists")
+    if any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions):
+        return Blocker(pod, "Terminating", f"its containers are stopping on node {name}")
+    return Blocker(pod, "NodeUnreachable", f"terminating on node {name}, which is not ready")

@@ -1,0 +1,98 @@
+"""Consistent, metadata-only reads, retried.
+
+One object is read as a list of its name. A GET answers 404 both for an object that is gone and for a
+kind that is not served, and only the first may condemn anything.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from typing import TypeVar
+
+from coppice.api import Json
+from coppice.api.kinds import Kind
+from coppice.deleter.graph import Node, Ref
+from coppice.deleter.retries import retrying
+from coppice.kube import errors
+from coppice.kube.client import _METADATA_LIST, Client, _path
+
+Item = TypeVar("Item")
+
+UNREADABLE = (errors.NotFound, errors.Refused)
+# Up to this many objects of a kind are read one by one; for more, a list is cheaper.
+FEW = 32
+
+
+def by_name(name: str) -> str:
+    escaped = name.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
+    return f"metadata.name={escaped}"
+
+
+def labels_of(item: Json) -> dict[str, str]:
+    return item["metadata"].get("labels") or {}
+
+
+async def together(calls: Iterable[Awaitable[Item]]) -> list[Item]:
+    """Like `asyncio.gather`, but a failure leaves none of the others running."""
+    tasks = [asyncio.ensure_future(call) for call in calls]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+class Reader:
+    def __init__(self, client: Client, page_size: int = 2000) -> None:
+        self.client = client
+        self._page_size = page_size
+
+    async def collect(
+        self,
+        kind: Kind,
+        namespace: str,
+        pick: Callable[[Json], Item | None],
+        *,
+        labels: str = "",
+        fields: str = "",
+    ) -> tuple[list[Item], str]:
+        """What `pick` makes of each object of one snapshot, and the snapshot's version."""
+        picked: list[Item] = []
+        query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(self._page_size)}
+        while True:
+            # Unlike `Client.pages`, this retries each page alone: a long list survives a lossy network.
+            page: Json = await retrying()(
+                self.client.request, "GET", _path(kind, namespace), query=query, accept=_METADATA_LIST
+            )
+            picked.extend(each for item in page.get("items") or () if (each := pick(item)) is not None)
+            query["continue"] = page["metadata"].get("continue", "")
+            if not query["continue"]:
+                return picked, page["metadata"]["resourceVersion"]
+
+    async def named(self, kind: Kind, namespace: str, name: str) -> Json | None:
+        items, _ = await self.collect(kind, namespace, lambda item: item, fields=by_name(name))
+        return items[0] if items else None
+
+    async def node(self, ref: Ref) -> Node | None:
+        """None if it is gone. A namesake is a stranger."""
+        item = await self.named(ref.kind, ref.namespace, ref.name)
+        return Node.of(ref.kind, item) if item and item["metadata"]["uid"] == ref.uid else None
+
+    async def find(self, refs: Collection[Ref], likely_labels: str = "") -> dict[str, Json]:
+        """Those that exist, by UID. They are of one kind and namespace; the labels only save work."""
+        if not refs:
+            return {}
+        kind, namespace, _, _ = next(iter(refs))
+        uids = {ref.uid for ref in refs}
+
+        def wanted(item: Json | None) -> Json | None:
+            return item if item and item["metadata"]["uid"] in uids else None
+
+        if len(refs) <= FEW:
+            named = await together(self.named(kind, namespace, ref.name) for ref in refs)
+            return {item["metadata"]["uid"]: item for item in named if item and wanted(item)}
+        items, _ = await self.collect(kind, namespace, wanted, labels=likely_labels)
+        found = {item["metadata"]["uid"]: item for item in items}
+        if likely_labels:
+            found |= await self.find([ref for ref in refs if ref.uid not in found])
+        return found
