@@ -2,8 +2,9 @@
 
 import typer
 
-from coppice.cli.sandbox import sandbox
 from coppice.cli.crds import crds
+from coppice.cli.plan import plan
+from coppice.cli.sandbox import sandbox
 from coppice.cli.serve import serve
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -15,6 +16,7 @@ def coppice() -> None:
 
 
 app.command()(crds)
+app.command()(plan)
 app.command()(serve)
 app.command()(sandbox)
 
