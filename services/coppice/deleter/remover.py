@@ -13,11 +13,13 @@ from typing import Protocol
 from opentelemetry import trace
 
 from coppice.api import Json
-from coppice.deleter.graph import Node, Ref
+from coppice.deleter.graph import FOREGROUND, Node
+from coppice.deleter.hierarchy import TARGETS
 from coppice.deleter.limiter import Limiter
 from coppice.deleter.reader import Reader
 from coppice.deleter.retries import retry_after, retrying
 from coppice.kube import errors
+from coppice.kube.client import Client
 
 _tracer = trace.get_tracer("coppice")
 
@@ -119,7 +121,7 @@ class _Batch:
                     if time.monotonic() - self._confirmed_at > _CONFIRMATION_SECONDS:
                         await self._confirm()
                 if node := self._orders.claim(uid):
-                    gone = await self._delete(node.ref, node.version)
+                    gone = await _delete(self._api.reader.client, node)
                     self._accepted += 1
                     self._orders.accepted(uid, gone=gone)
         except errors.Conflict:
@@ -127,13 +129,25 @@ class _Batch:
                 self._orders.changed(uid, await self._api.reader.node(node.ref))
             raise
 
-    async def _delete(self, ref: Ref, version: str) -> bool:
-        """Returns whether the object is gone already. No grace period is sent, so each pod keeps its own."""
-        try:
-            reply = await self._api.reader.client.delete(
-                ref.kind, ref.namespace, ref.name, uid=ref.uid, resource_version=version
-            )
-        except errors.NotFound:
-            return True
-        metadata: Json = reply.get("metadata") or {}
-        return not metadata.get("finalizers") and not metadata.get("deletionGracePeriodSeconds")
+
+async def _delete(client: Client, node: Node) -> bool:
+    """Returns whether the object is gone already. No grace period is sent, so each pod keeps its own."""
+    kind, namespace, name, uid = node.ref
+    version = node.version
+    try:
+        # A delete that would strip an object's last finalizer fails any resourceVersion precondition,
+        # even the right one (kube-apiserver 1.34). A patch has the same effect and does check it.
+        if node.finalizers == (FOREGROUND,) and kind in TARGETS:
+            patch = {"metadata": {"uid": uid, "resourceVersion": version, "finalizers": None}}
+            patched = await client.patch(kind, namespace, name, patch, metadata_only=True)
+            if node.deleting:
+                return True
+            version = patched["metadata"]["resourceVersion"]
+        elif node.finalizers == (FOREGROUND,):
+            # No pod is beneath this kind, which is not worth the right to patch it.
+            version = ""
+        reply = await client.delete(kind, namespace, name, uid=uid, resource_version=version)
+    except errors.NotFound:
+        return True
+    metadata: Json = reply.get("metadata") or {}
+    return not metadata.get("finalizers") and not metadata.get("deletionGracePeriodSeconds")

@@ -1,13 +1,13 @@
 """What happens before a cascade: finding its target, deleting it, or only saying what would go."""
 
 import contextlib
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from coppice.api import labels
-from coppice.api.kinds import SET_KINDS
+from coppice.api import Json, labels
+from coppice.api.kinds import Kind
 from coppice.deleter import hierarchy
 from coppice.deleter.cascade import propagation_of
-from coppice.deleter.graph import Node, Ref, judge
+from coppice.deleter.graph import FOREGROUND, ORPHAN, Node, Ref, judge
 from coppice.deleter.reader import Reader, labels_of
 from coppice.deleter.retries import retrying
 from coppice.deleter.survey import Scope, Survey
@@ -24,9 +24,15 @@ POLICIES: dict[pb.Propagation.ValueType, Propagation] = {
 
 class Target(NamedTuple):
     ref: Ref
+    # Narrows the search beneath a group or clique.
     set_name: str
     # None once it is gone.
     node: Node | None
+
+    @classmethod
+    def of(cls, kind: Kind, item: Json) -> Self:
+        node = Node.of(kind, item)
+        return cls(node.ref, labels_of(item).get(labels.PART_OF, ""), node)
 
 
 async def find_target(reader: Reader, ref: Ref, set_name: str = "") -> Target:
@@ -34,9 +40,7 @@ async def find_target(reader: Reader, ref: Ref, set_name: str = "") -> Target:
     item = await reader.named(ref.kind, ref.namespace, ref.name)
     if item is None or ref.uid not in ("", item["metadata"]["uid"]):
         return Target(ref, set_name, None)
-    node = Node.of(ref.kind, item)
-    above = ref.name if ref.kind in SET_KINDS else labels_of(item).get(labels.PART_OF, set_name)
-    return Target(node.ref, above, node)
+    return Target.of(ref.kind, item)
 
 
 async def delete_target(
@@ -61,7 +65,8 @@ async def delete_target(
                 ref.namespace,
                 ref.name,
                 uid=ref.uid,
-                resource_version=node.version,
+                # With a version, the server refuses any delete that strips the last finalizer.
+                resource_version="" if {FOREGROUND, ORPHAN} & set(node.finalizers) else node.version,
                 propagation=POLICIES[propagation],
             )
         return propagation
