@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import json
 
 import pytest
 
@@ -8,6 +9,7 @@ from coppice.kube import errors
 from coppice.kube.client import Client
 from coppice.kube.credentials import load_credentials
 from tests.support.proxy import matching
+from tests.support.waiting import eventually
 
 MAP = Kind("v1", "ConfigMap", "configmaps")
 MINE = matching(agent="proxied")
@@ -108,3 +110,25 @@ def test_an_unusable_kubeconfig_is_named(tmp_path, content):
         path.write_text(content)
     with pytest.raises(errors.CredentialsError, match=str(path)):
         load_credentials(str(path))
+
+
+async def test_an_expired_token_is_fetched_again(tmp_path):
+    def issue(token):
+        status = {"token": token, "expirationTimestamp": "2000-01-01T00:00:00Z"}
+        reply.write_text(json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": status}))
+
+    version, reply, path = "client.authentication.k8s.io/v1", tmp_path / "reply", tmp_path / "kubeconfig"
+    config = {
+        "clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:1"}}],
+        "users": [
+            {"name": "u", "user": {"exec": {"apiVersion": version, "command": "cat", "args": [str(reply)]}}}
+        ],
+        "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
+        "current-context": "x",
+    }
+    path.write_text(json.dumps(config))
+    issue("first")
+    credentials = load_credentials(str(path))
+    assert credentials.authorization() == "Bearer first"
+    issue("second")
+    await eventually(lambda: credentials.authorization() == "Bearer second")

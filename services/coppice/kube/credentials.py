@@ -1,7 +1,9 @@
 """Where the API server is and who we are, found as kubectl finds them."""
 
+import functools
 import os
 import ssl
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,8 +43,13 @@ def load_credentials(kubeconfig: str | None = None, context: str | None = None) 
     except (ConfigException, OSError, yaml.YAMLError, ValueError, TypeError, AttributeError) as error:
         raise CredentialsError(f"cannot load credentials from {path or 'the pod'}: {error}") from error
 
-    def authorization() -> str | None:
+    # Asking costs a fifth of a whole request's CPU, so the answer is kept until the second changes.
+    @functools.lru_cache(maxsize=1)
+    def header_at(_second: int) -> str | None:
         return configuration.auth_settings().get("BearerToken", {}).get("value")  # type: ignore[no-any-return]
+
+    def authorization() -> str | None:
+        return header_at(int(time.monotonic()))
 
     server = configuration.host.rstrip("/")
     return Credentials(
