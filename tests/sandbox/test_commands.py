@@ -3,12 +3,15 @@
 import asyncio
 import contextlib
 import os
+import re
 import signal
 import sys
 from pathlib import Path
 from subprocess import PIPE
 
 from coppice.sandbox.binaries import find
+from coppice.sandbox import workloads
+from tests.support.builders import simple1
 from tests.support.commands import Command
 from tests.support.waiting import eventually
 
@@ -75,3 +78,23 @@ async def test_a_killed_sandbox_takes_its_children_along_and_its_directory_works
         assert await process.wait() == 1
         assert b"error: kube-scheduler exited with status -9" in await process.stderr.read()
         assert not children.keys() & living().keys()
+
+
+def test_the_demo_applies_the_example():
+    assert workloads.simple1() == simple1()
+
+
+async def test_the_demo_shows_gangs_a_deletion_and_its_trace(tmp_path):
+    demo = Command(sys.executable, "-m", "coppice", env={"TMPDIR": tmp_path, "COLUMNS": 100})
+    output = (await demo("demo", timeout=220)).stdout
+
+    assert re.findall(r"^(simple1\S*) +(\S+) +Running", output, re.MULTILINE) == [
+        ("simple1-0", "-"),
+        ("simple1-0-sga-0", "simple1-0"),
+        ("simple1-0-sga-1", "simple1-0"),
+    ]
+    assert re.findall(r"(\d+) pods Ready", output) == ["15", "403"]
+    assert "403 pods and all their owners gone" in output
+    assert re.search(r"(?s)trace [0-9a-f]{32}\n└── controller .* deleter  cascade", output)
+    assert not [command for _, command in living().values() if bytes(tmp_path) in command]
+    assert list(tmp_path.iterdir()) == []

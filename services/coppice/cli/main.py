@@ -3,6 +3,8 @@
 import typer
 
 from coppice.cli.crds import crds
+from coppice.cli.delete import delete
+from coppice.cli.demo import demo
 from coppice.cli.plan import plan
 from coppice.cli.sandbox import sandbox
 from coppice.cli.serve import serve
@@ -16,9 +18,11 @@ def coppice() -> None:
 
 
 app.command()(crds)
+app.command()(delete)
 app.command()(plan)
 app.command()(serve)
 app.command()(sandbox)
+app.command()(demo)
 
 
 def main() -> None:
