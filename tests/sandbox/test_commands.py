@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 from subprocess import PIPE
 
-from coppice.sandbox.binaries import find
 from coppice.sandbox import workloads
+from coppice.sandbox.binaries import find
 from tests.support.builders import simple1
 from tests.support.commands import Command
 from tests.support.waiting import eventually
