@@ -49,7 +49,7 @@ async def tour(directory: Path) -> None:
 
         console.print("\nThe trace of that deletion", style="bold")
         console.print(trace_tree(await steps.deletion_trace(large)))
-    console.print("\nEverything is stopped. `coppice sandbox` keeps such a cluster running for your own use.")
+    console.print("\nAll stopped. `coppice sandbox` runs such a cluster for your own use.")
 
 
 class _Steps:
@@ -89,11 +89,12 @@ class _Steps:
             self._limited(f"deleting {workload.name}"),
         ):
             await show_cascade(self._cascade(deleter, workload.uid), self._console)
+            # The clock stops on the API's word, not the deleter's.
+            selector = labels.selector(labels.of_set(workload.name))
+            for kind in (kinds.POD, kinds.CLIQUE, kinds.GROUP, kinds.GANG):
+                while await self._kube.list_all(kind, _NAMESPACE, labels=selector, metadata_only=True):
+                    await self._pause()
         seconds = time.monotonic() - started
-        selector = labels.selector(labels.of_set(workload.name))
-        for kind in (kinds.POD, kinds.CLIQUE, kinds.GROUP, kinds.GANG):
-            if left := await self._kube.list_all(kind, _NAMESPACE, labels=selector, metadata_only=True):
-                raise SandboxError(f"the deletion ended with {len(left)} {kind.plural} left")
         self._console.print(f"{workload.pods.ready} pods and all their owners gone in {seconds:.1f} s")
 
     async def deletion_trace(self, workload: controller_pb2.Workload) -> list[Span]:
