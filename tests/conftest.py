@@ -20,6 +20,7 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support.cluster import Cluster, remove_namespace  # noqa: E402
 from tests.support.commands import Command  # noqa: E402
 from tests.support.proxy import Proxy  # noqa: E402
+from tests.support.user import User  # noqa: E402
 from tests.support.waiting import Recorder  # noqa: E402
 
 _namespace_numbers = itertools.count(1)
@@ -99,6 +100,11 @@ def _user_environment(cluster, namespace):
 @pytest.fixture
 def kubectl(_user_environment):
     return Command(find("kubectl"), env=_user_environment)
+
+
+@pytest.fixture
+def user(kube, kubectl, namespace):
+    return User(kube, kubectl, namespace)
 
 
 @pytest.fixture

@@ -25,6 +25,21 @@ GATE = "grove.io/podgang-pending-creation"
 
 # Annotations under this prefix are Coppice's own state; templates may not set them.
 STATE_PREFIX = "coppice.io/"
+# On a clique or group: the template's count when it was last applied.
+TEMPLATE_REPLICAS = "coppice.io/template-replicas"
+# On a member clique: the GROVE_PCSG_POD_INDEX of its first pod.
+POD_INDEX_OFFSET = "coppice.io/pod-index-offset"
+# On a clique: one character for each pod index, choosing which of that index's names is in use.
+NAME_SLOTS = "coppice.io/name-slots"
+# On a clique: the last order to replace all of its pods, as JSON.
+RESTART = "coppice.io/restart"
+# On a pod: the number of its clique's restarts when it was created.
+CYCLE = "coppice.io/cycle"
+# On a pod with start-order parents: set once they are ready.
+START = "coppice.io/start"
+
+WAIT_CONTAINER = "coppice-wait"
+START_VOLUME = "coppice-start"
 
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?")
 

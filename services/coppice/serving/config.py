@@ -18,7 +18,7 @@ class Section(msgspec.Struct, rename="camel", forbid_unknown_fields=True, frozen
 
 
 class ControllerConfig(Section, frozen=True):
-    max_concurrency: Positive = 16
+    max_concurrency: Positive = 32
     init_image: Annotated[str, msgspec.Meta(min_length=1)] = "busybox:1.37"
 
 

@@ -1,0 +1,191 @@
+"""Which decisions one workload has due, which of its writes are in flight, and which are backing off.
+
+An action stays in flight until the cache shows its result. A decision therefore never acts twice
+on one object from a cache that is behind our own writes.
+"""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from coppice.controller.actions import Action, Create, Remove, RestartCliques, Subject
+from coppice.kube.backoff import backoff
+
+# A failure that has not come back this long after its retry was due is no longer anyone's problem.
+_FORGET_AFTER = 2
+# Long enough for the watch to show whether a request that got no answer was carried out.
+_DOUBT_SECONDS = 1.5
+
+
+class Concern(IntEnum):
+    """In the order in which they are decided. The comment says what a task's name is."""
+
+    GROUP = 0
+    CLIQUE = 1
+    SERVICE = 2
+    AUTOSCALER = 3
+    PODS = 4  # a clique
+    GANG = 5
+    GATES = 6  # a gang
+    START_ORDER = 7  # a gang
+    SURPLUS_PODS = 8  # a clique
+    ROLLOUT = 9  # a set replica
+    RECOVERY = 10  # a set replica
+    CLIQUE_STATUS = 11
+    GROUP_STATUS = 12
+    GANG_STATUS = 13
+    SET_STATUS = 14  # the set's kind
+
+
+STATUS_CONCERNS = frozenset(concern for concern in Concern if concern >= Concern.CLIQUE_STATUS)
+PACED = STATUS_CONCERNS | {Concern.GANG}
+
+
+class Task(NamedTuple):
+    concern: Concern
+    name: str
+
+
+class Problem(NamedTuple):
+    """Why an action failed, in the server's words."""
+
+    message: str
+    # Retrying will not help until someone changes something.
+    refused: bool = False
+    retry_after: float = 0
+
+
+@dataclass(slots=True)
+class Setback:
+    failures: int
+    retry_at: float
+    problem: Problem
+    action: Action
+
+
+SetbackKey = tuple[type, Subject]
+
+
+class Agenda:
+    def __init__(self) -> None:
+        self.due: dict[Concern, dict[str, None]] = {concern: {} for concern in Concern}
+        self.in_flight: Counter[Concern] = Counter()
+        self.busy: dict[Subject, Action] = {}
+        # Tasks that have not yet found their object in line with the latest layout.
+        self.unconfirmed: set[Task] = set()
+        self.blocked: dict[Task, str] = {}
+        self.awaiting_layout: set[Task] = set()
+        self._waiting: defaultdict[Subject, set[Task]] = defaultdict(set)
+        self._timers: dict[Task, float] = {}
+        self._heap: list[tuple[float, Task]] = []
+        self._setbacks: dict[SetbackKey, Setback] = {}
+        self._in_doubt: dict[Subject, float] = {}
+        self._next_cleaning = 0.0
+
+    def mark(self, concern: Concern, name: str) -> None:
+        self.due[concern][name] = None
+
+    def mark_at(self, task: Task, time: float) -> None:
+        """The earliest request wins. Running a task is always harmless, and it asks again if need be."""
+        if time < self._timers.get(task, float("inf")):
+            self._timers[task] = time
+            heapq.heappush(self._heap, (time, task))
+
+    def mark_after(self, task: Task, subject: Subject) -> None:
+        self._waiting[subject].add(task)
+
+    def advance(self, now: float) -> None:
+        if now >= self._next_cleaning:
+            self._next_cleaning = now + 1
+            self._in_doubt = {subject: until for subject, until in self._in_doubt.items() if until > now}
+            self._setbacks = {
+                key: each for key, each in self._setbacks.items() if not self._is_over(each, now)
+            }
+        while (time := self.next_timer()) is not None and time <= now:
+            task = heapq.heappop(self._heap)[1]
+            del self._timers[task]
+            self.mark(*task)
+
+    def next_timer(self) -> float | None:
+        while self._heap and self._timers.get(self._heap[0][1]) != self._heap[0][0]:
+            heapq.heappop(self._heap)
+        return self._heap[0][0] if self._heap else None
+
+    def is_working_on(self, *concerns: Concern) -> bool:
+        return any(self.due[concern] or self.in_flight[concern] for concern in concerns)
+
+    def has_met_its_cliques(self) -> bool:
+        """Every group and clique of the latest layout has been created or adopted."""
+        return not any(task.concern in (Concern.GROUP, Concern.CLIQUE) for task in self.unconfirmed)
+
+    def begin(self, task: Task, action: Action) -> None:
+        self.in_flight[task.concern] += 1
+        self.busy.update(dict.fromkeys(action.subjects, action))
+
+    def succeed(self, task: Task, action: Action) -> None:
+        self._free(task, action)
+        # Our own write comes back as an event, which marks a paced task at its pace.
+        if task.concern not in PACED:
+            self.mark(*task)
+        for key in _keys(action):
+            self._setbacks.pop(key, None)
+
+    def fail(self, task: Task, action: Action, problem: Problem, now: float) -> None:
+        self.end(task, action)
+        if isinstance(action, Remove | RestartCliques):
+            self._in_doubt.update(dict.fromkeys(action.subjects, now + _DOUBT_SECONDS))
+            self.mark_at(task, now + _DOUBT_SECONDS)
+        keys = _keys(action)
+        key = keys[-1] if problem.refused else keys[0]
+        old = self._setbacks.get(key)
+        # Requests that were sent together fail together, and count as one failure.
+        if old is None or old.retry_at <= now:
+            failures = old.failures + 1 if old else 1
+            first, longest = (1, 30) if problem.refused else (0.05, 5)
+            delay = max(backoff(failures, first=first, longest=longest), problem.retry_after)
+            self._setbacks[key] = Setback(failures, now + delay, problem, action)
+
+    def end(self, task: Task, action: Action) -> None:
+        """For an action that was neither done nor failed. Its task decides again."""
+        self._free(task, action)
+        self.mark(*task)
+
+    def _free(self, task: Task, action: Action) -> None:
+        self.in_flight[task.concern] -= 1
+        for subject in action.subjects:
+            del self.busy[subject]
+            for waiting in self._waiting.pop(subject, ()):
+                self.mark(*waiting)
+
+    def retry_at(self, action: Action) -> float:
+        if not self._setbacks:
+            return 0
+        return max(setback.retry_at if (setback := self._setbacks.get(key)) else 0 for key in _keys(action))
+
+    def is_replacing(self, subject: Subject, now: float) -> bool:
+        """A removal or restart is in flight, or has just failed in a way that may have taken effect."""
+        return (
+            isinstance(self.busy.get(subject), Remove | RestartCliques)
+            or self._in_doubt.get(subject, 0) > now
+        )
+
+    def setbacks(self, now: float) -> Iterator[Setback]:
+        return (setback for setback in self._setbacks.values() if not self._is_over(setback, now))
+
+    def forget_refusals(self) -> None:
+        self._setbacks = {key: each for key, each in self._setbacks.items() if not each.problem.refused}
+
+    def _is_over(self, setback: Setback, now: float) -> bool:
+        retrying = setback.action.subjects[0] in self.busy
+        return now > setback.retry_at + _FORGET_AFTER and not retrying
+
+
+def _keys(action: Action) -> list[SetbackKey]:
+    """The action's own key, then its family's if it has one."""
+    keys: list[SetbackKey] = [(type(action), action.subjects[0])]
+    if isinstance(action, Create):
+        keys.append((Create, Subject(action.kind, f"/{action.family}")))
+    return keys

@@ -1,0 +1,106 @@
+"""The controller's watches. Each event goes to the workload that it belongs to."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from coppice.api import Json, labels
+from coppice.api.kinds import CLIQUE, GROUP, POD, SET_KINDS, Kind
+from coppice.controller import changes
+from coppice.controller.records import Pod, Resource, controller_of, trim_pod, trim_resource
+from coppice.controller.workload import CHILD_KINDS, Surroundings, Workload
+from coppice.kube.client import Client
+from coppice.kube.informer import Informer, Key
+
+_SET_KIND_NAMES = frozenset(kind.name for kind in SET_KINDS)
+
+
+class Caches:
+    """`touched` is called with the key of each workload that an event has changed."""
+
+    def __init__(self, client: Client, init_image: str, touched: Callable[[Key], None]) -> None:
+        self.workloads: dict[Key, Workload] = {}
+        self._touched = touched
+        self._removals: dict[str, Callable[[], None]] = {}
+        pods = Informer(client, POD, trim_pod, self._pod_changed)
+        self._surroundings = Surroundings(init_image, pods.store.__contains__)
+        self._informers: dict[Kind, Informer[Any]] = {POD: pods}
+        for kind in SET_KINDS:
+            self._informers[kind] = Informer(client, kind, partial(trim_resource, kind), self._set_changed)
+        # Not selected by label: a child whose labels were edited away has to be found and mended.
+        for kind in CHILD_KINDS:
+            self._informers[kind] = Informer(client, kind, partial(_trim_child, kind), self._child_changed)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for informer in self._informers.values():
+                tasks.create_task(informer.run())
+
+    async def synced(self) -> None:
+        for informer in self._informers.values():
+            await informer.synced.wait()
+
+    def when_written(self, kind: Kind, resource_version: str, callback: Callable[[], None]) -> None:
+        self._informers[kind].when_reached(resource_version, callback)
+
+    def when_removed(self, kind: Kind, target: Resource | Pod, callback: Callable[[], None]) -> None:
+        """Calls back once the cache shows the object as terminating or gone."""
+        cached = self._informers[kind].store.get((target.namespace, target.name))
+        if cached and cached.uid == target.uid and not cached.deleting:
+            self._removals[target.uid] = callback
+        else:
+            callback()
+
+    def _set_changed(self, old: Resource | None, new: Resource | None) -> None:
+        self._route(old, new, lambda each: each.name, changes.set_changed)
+
+    def _child_changed(self, old: Resource | None, new: Resource | None) -> None:
+        self._route(old, new, _set_name_of, changes.child_changed)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old and new and old.clique != new.clique:
+            self._pod_changed(old, None)
+            old = None
+        self._route(old, new, lambda pod: pod.set_name, changes.pod_changed)
+
+    def _route(self, old: Any, new: Any, set_name: Callable[[Any], str], fold: Callable[..., None]) -> None:
+        before, after = old and set_name(old), new and set_name(new)
+        now = time.time()
+        if before and before != after:
+            fold(self._workload((old.namespace, before)), old, None, now)
+        if after:
+            fold(self._workload((new.namespace, after)), old if before == after else None, new, now)
+        if old and (new is None or new.deleting) and (callback := self._removals.pop(old.uid, None)):
+            callback()
+
+    def _workload(self, key: Key) -> Workload:
+        self._touched(key)
+        if key not in self.workloads:
+            self.workloads[key] = Workload(*key, self._surroundings)
+        return self.workloads[key]
+
+
+def _trim_child(kind: Kind, item: Json) -> Resource | None:
+    """None for the cluster's other Services and autoscalers."""
+    metadata = item["metadata"]
+    owner = controller_of(metadata)
+    managed = metadata.get("labels", {}).get(labels.MANAGED_BY) == labels.MANAGER
+    if managed or (owner and owner.kind in (*_SET_KIND_NAMES, GROUP.name)):
+        return trim_resource(kind, item)
+    return None
+
+
+def _set_name_of(child: Resource) -> str:
+    """Owner references outrank labels, which anyone may edit."""
+    if child.owner and child.owner.kind in _SET_KIND_NAMES:
+        return child.owner.name
+    labelled = child.labels.get(labels.PART_OF, "")
+    if child.kind is CLIQUE and child.owner and child.owner.kind == GROUP.name:
+        # A group is named "<set>-<replica>-<group>".
+        named = re.match(r"(.+?)-\d+-", child.owner.name)
+        if named and not child.owner.name.startswith(f"{labelled}-"):
+            return named[1]
+    return labelled

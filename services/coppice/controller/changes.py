@@ -1,0 +1,313 @@
+"""Folds each event into its workload, and marks the few decisions that it can affect."""
+
+import math
+from collections.abc import Iterable
+
+from coppice.api import labels
+from coppice.api.kinds import CLIQUE, GANG, GROUP, HPA, SERVICE, Kind
+from coppice.controller.agenda import Concern, Task
+from coppice.controller.conditions import find_condition
+from coppice.controller.counts import NOTHING, Clique, Place, Tally
+from coppice.controller.decisions.recovery import breached_since
+from coppice.controller.decisions.updates import Update
+from coppice.controller.plan import Plan
+from coppice.controller.records import Pod, Resource, number
+from coppice.controller.workload import Answer, Exits, Workload
+
+_CONCERNS = {
+    GROUP: Concern.GROUP,
+    CLIQUE: Concern.CLIQUE,
+    GANG: Concern.GANG,
+    SERVICE: Concern.SERVICE,
+    HPA: Concern.AUTOSCALER,
+}
+_STATUS_CONCERNS = {GROUP: Concern.GROUP_STATUS, CLIQUE: Concern.CLIQUE_STATUS, GANG: Concern.GANG_STATUS}
+# A pod that finishes after this long does not continue the streak of those before it.
+_STREAK_SECONDS = 600
+
+
+def set_changed(workload: Workload, old: Resource | None, new: Resource | None, now: float) -> None:
+    workload.dependents.update(old, new)
+    if new:
+        workload.sets[new.kind] = new
+    elif old:
+        del workload.sets[old.kind]
+    before = workload.root
+    workload.root = root = min(
+        workload.sets.values(), key=lambda each: _seniority(each, before), default=None
+    )
+    for kind in workload.sets:
+        _mark_paced(workload, Concern.SET_STATUS, kind.name, now)
+
+    if not (root and before and root.uid == before.uid):
+        workload.plan = workload.answer = workload.deletion = None
+        workload.revision += 1
+        workload.agenda.unconfirmed.clear()
+        workload.agenda.blocked.clear()
+        workload.agenda.forget_refusals()
+        _review(workload, workload.children[GROUP], workload.children[CLIQUE], now)
+    elif root.generation != before.generation:
+        workload.revision += 1
+        workload.agenda.forget_refusals()
+    elif workload.plan:
+        _mark_update_moved(workload, workload.plan, Update.of(before), Update.of(root), now)
+    if root and before and (root.labels, root.annotations) != (before.labels, before.annotations):
+        for gang in workload.children[GANG]:
+            workload.agenda.mark(Concern.GANG, gang)
+
+
+def child_changed(workload: Workload, old: Resource | None, new: Resource | None, now: float) -> None:
+    child = new or old
+    assert child
+    kind, name, agenda = child.kind, child.name, workload.agenda
+    workload.dependents.update(old, new)
+    was_owned = workload.owned(kind, name)
+    if new:
+        workload.children[kind][name] = new
+    else:
+        del workload.children[kind][name]
+    if kind in _STATUS_CONCERNS:
+        _mark_paced(workload, _STATUS_CONCERNS[kind], name, now)
+    if not (old and new and _same_but_for_status(old, new)):
+        if kind is GANG and new and workload.owned(kind, name):
+            _mark_paced(workload, Concern.GANG, name, now)
+        else:
+            agenda.mark(_CONCERNS[kind], name)
+        mark_set_status(workload, now)
+
+    if kind is CLIQUE:
+        if old:
+            workload.members[old.labels.get(labels.GROUP, "")].discard(name)
+        if new:
+            workload.members[new.labels.get(labels.GROUP, "")].add(name)
+        _review(workload, (), (name,), now)
+        if old and find_condition(old.status, "UpdateInProgress") != find_condition(
+            child.status, "UpdateInProgress"
+        ):
+            mark_set_status(workload, now)
+    elif kind is GANG:
+        agenda.mark(Concern.GATES, name)
+    elif kind is GROUP:
+        owned = workload.owned(kind, name)
+        # Whether its members count, and whether they may be created or pruned, depends on the group.
+        moved = (was_owned and (was_owned.uid, was_owned.replicas)) != (owned and (owned.uid, owned.replicas))
+        members = _members(workload, name) if moved else []
+        _review(workload, (name,), members, now)
+        for member in members:
+            agenda.mark(Concern.CLIQUE, member)
+        agenda.mark(Concern.RECOVERY, str(child.index(labels.SET_REPLICA)))
+        mark_set_status(workload, now)
+
+
+def pod_changed(workload: Workload, old: Pod | None, new: Pod | None, now: float) -> None:
+    pod = new or old
+    assert pod
+    workload.dependents.update(old, new)
+    clique = workload.cliques.get(pod.clique) or workload.cliques.setdefault(pod.clique, Clique(pod.clique))
+    if new and new.finished and not new.deleting and old and clique.holders.get(old.index) is old:
+        last = workload.exits.get((clique.name, pod.index))
+        streak = last.streak if last and now - last.at < _STREAK_SECONDS else 0
+        workload.exits[clique.name, pod.index] = Exits(streak + 1, now)
+    clique.set_pod(pod.name, new)
+    _post(workload, clique, now)
+
+
+def answered(workload: Workload, answer: Answer, plan: Plan | None, now: float) -> None:
+    """Takes the planner's answer. A layout that differs only in counts disturbs only what was scaled."""
+    old, agenda = workload.plan, workload.agenda
+    first = workload.answer is None
+    workload.answer = answer
+    if plan:
+        workload.plan = plan
+        edited = old is None or old.generation != plan.generation
+        tasks = list(_tasks_of(workload, plan, None if edited else old))
+        _review(workload, (), [name for concern, name in tasks if concern is Concern.CLIQUE], now)
+        for task in (*tasks, *agenda.awaiting_layout):
+            agenda.mark(*task)
+        agenda.awaiting_layout.clear()
+        if edited:
+            agenda.unconfirmed = {task for task in tasks if task.concern in _CONFIRMED}
+    elif first:
+        _mark_everything_live(workload)
+    for kind in workload.sets:
+        agenda.mark(Concern.SET_STATUS, kind.name)
+
+
+# The set's observedGeneration waits for these, so that no child still looks finished when it rises.
+_CONFIRMED = frozenset({*_CONCERNS.values(), Concern.CLIQUE_STATUS, Concern.GROUP_STATUS})
+
+
+def _tasks_of(workload: Workload, plan: Plan, old: Plan | None) -> Iterable[Task]:
+    """Every task whose object is planned differently than in `old`; without one, every task."""
+    for kind, planned in plan.objects.items():
+        before = old.objects[kind] if old else None
+        known = workload.children[kind] if before is None else before
+        for name in {**dict.fromkeys(planned), **dict.fromkeys(known)}:
+            if before is None or before.get(name) != planned.get(name):
+                yield from (Task(concern, name) for concern in _concerns_of(kind))
+    if old is None:
+        for replica in map(str, range(plan.layout.replicas)):
+            yield from (Task(Concern.ROLLOUT, replica), Task(Concern.RECOVERY, replica))
+
+
+def _concerns_of(kind: Kind) -> tuple[Concern, ...]:
+    if kind is CLIQUE:
+        return Concern.CLIQUE, Concern.PODS, Concern.SURPLUS_PODS, Concern.CLIQUE_STATUS
+    if kind is GANG:
+        return Concern.GANG, Concern.GATES, Concern.START_ORDER, Concern.GANG_STATUS
+    return (Concern.GROUP, Concern.GROUP_STATUS) if kind is GROUP else (_CONCERNS[kind],)
+
+
+def _mark_everything_live(workload: Workload) -> None:
+    for kind, children in workload.children.items():
+        for name in children:
+            for concern in _concerns_of(kind):
+                workload.agenda.mark(concern, name)
+
+
+def _mark_update_moved(workload: Workload, plan: Plan, old: Update, new: Update, now: float) -> None:
+    if old == new:
+        return
+    everywhere = old._replace(replica=None) != new._replace(replica=None)
+    replicas = range(plan.layout.replicas) if everywhere else {old.replica, new.replica} - {None}
+    for replica in replicas:
+        assert replica is not None
+        workload.agenda.mark(Concern.ROLLOUT, str(replica))
+        workload.agenda.mark(Concern.RECOVERY, str(replica))
+        for group in plan.groups_of.get(replica, ()):
+            _mark_paced(workload, Concern.GROUP_STATUS, group, now)
+        for clique in workload.index.replica(replica).cliques:
+            workload.agenda.mark(Concern.CLIQUE, clique)
+            _mark_paced(workload, Concern.CLIQUE_STATUS, clique, now)
+
+
+def _seniority(candidate: Resource, incumbent: Resource | None) -> tuple[object, ...]:
+    # Timestamps count whole seconds; on a tie, whoever has been served so far goes on being served.
+    refused = find_condition(candidate.status, "Accepted").get("reason") == "NameTaken"
+    return candidate.created, refused, not (incumbent and incumbent.uid == candidate.uid), candidate.uid
+
+
+def _same_but_for_status(old: Resource, new: Resource) -> bool:
+    # A Service has no generation.
+    return (old.spec == new.spec if not new.generation else old.generation == new.generation) and all(
+        getattr(old, field) == getattr(new, field)
+        for field in ("labels", "annotations", "owner", "deleting", "finalizers")
+    )
+
+
+def _members(workload: Workload, group: str) -> list[str]:
+    """Planned or existing. Their names can be listed without visiting the set's other cliques."""
+    names = dict.fromkeys(workload.members.get(group, ()))
+    if workload.plan and group in workload.plan.groups:
+        for replica in range(workload.plan.groups[group].replicas):
+            for member in workload.plan.group_template_of(group).clique_names:
+                names[f"{group}-{replica}-{member}"] = None
+    return list(names)
+
+
+def _review(workload: Workload, groups: Iterable[str], cliques: Iterable[str], now: float) -> None:
+    """Works out again whether these are the set's own, and what they count for."""
+    for name in groups:
+        _review_scale(workload, GROUP, name)
+    for name in cliques:
+        _review_scale(workload, CLIQUE, name)
+        resource = workload.owned(CLIQUE, name)
+        clique = workload.cliques.get(name) or workload.cliques.setdefault(name, Clique(name))
+        if clique.resource:
+            workload.broken[clique.resource.index(labels.SET_REPLICA)].discard(name)
+        clique.set_resource(resource, workload.target_hash(resource) if resource else "")
+        if resource and breached_since(clique):
+            workload.broken[resource.index(labels.SET_REPLICA)].add(name)
+        _post(workload, clique, now)
+
+
+def _review_scale(workload: Workload, kind: Kind, name: str) -> None:
+    child = workload.children[kind].get(name)
+    # An orphan's count is taken before it is adopted, or the layout could prune what it brings along.
+    counts = child and not child.deleting and (child.owner is None or workload.owned(kind, name))
+    scaled = None
+    if child and counts and child.replicas != number(child.annotations.get(labels.TEMPLATE_REPLICAS), -1):
+        scaled = child.replicas
+    if workload.scaled[kind].get(name) != scaled:
+        workload.revision += 1
+        if scaled is None:
+            del workload.scaled[kind][name]
+        else:
+            workload.scaled[kind][name] = scaled
+
+
+def _post(workload: Workload, clique: Clique, now: float) -> None:
+    before = workload.index.posted(clique.name)
+    workload.index.post(clique)
+    after = workload.index.posted(clique.name)
+    if after:
+        _mark_own_tasks(workload, clique, after[1], now)
+    elif not clique.pods:
+        del workload.cliques[clique.name]
+    if before and (after is None or after[0] != before[0]):
+        _mark_above(workload, before[0], before[1], NOTHING, now)
+        before = None
+    if after:
+        _mark_above(workload, after[0], before[1] if before else NOTHING, after[1], now)
+
+
+def _mark_own_tasks(workload: Workload, clique: Clique, tally: Tally, now: float) -> None:
+    if tally.created < tally.desired:
+        workload.agenda.mark(Concern.PODS, clique.name)
+    if clique.leaving or clique.finished:
+        workload.agenda.mark(Concern.SURPLUS_PODS, clique.name)
+    _mark_paced(workload, Concern.CLIQUE_STATUS, clique.name, now)
+
+
+def _mark_above(workload: Workload, place: Place, old: Tally, new: Tally, now: float) -> None:
+    agenda, index = workload.agenda, workload.index
+    gang = index.gang(place.gang).tally
+    if workload.broken.get(place.set_replica):
+        agenda.mark(Concern.RECOVERY, str(place.set_replica))
+    if index.replica(place.set_replica).tally.outdated:
+        agenda.mark(Concern.ROLLOUT, str(place.set_replica))
+    if gang.gated:
+        agenda.mark(Concern.GATES, place.gang)
+    if old == new:
+        return
+
+    if (old.created, old.leaving, old.desired, old.cliques) != (
+        new.created,
+        new.leaving,
+        new.desired,
+        new.cliques,
+    ):
+        # The first release waits for the PodGang's references; later changes can be gathered.
+        if gang.gated == gang.desired:
+            agenda.mark(Concern.GANG, place.gang)
+        else:
+            _mark_paced(workload, Concern.GANG, place.gang, now)
+    quorum_moved = (old.scheduled, old.available, old.cliques) != (new.scheduled, new.available, new.cliques)
+    if quorum_moved and not place.base_gang and gang.scheduled == gang.cliques:
+        for waiting in _scaled_gangs_with_gates(workload, place):
+            agenda.mark(Concern.GATES, waiting)
+    if gang.unstarted and (new.available > old.available or new.unstarted > old.unstarted):
+        agenda.mark(Concern.START_ORDER, place.gang)
+    if place.group:
+        _mark_paced(workload, Concern.GROUP_STATUS, place.group, now)
+        if old.outdated and not new.outdated:
+            for member in index.unit(place.group, place.group_replica).cliques:
+                agenda.mark(Concern.CLIQUE, member)
+    _mark_paced(workload, Concern.GANG_STATUS, place.gang, now)
+    mark_set_status(workload, now)
+
+
+def _scaled_gangs_with_gates(workload: Workload, base: Place) -> set[str]:
+    gated = workload.index.replica(base.set_replica).gated.values()
+    return {clique.resource.labels.get(labels.GANG, "") for clique in gated if clique.resource}
+
+
+def mark_set_status(workload: Workload, now: float) -> None:
+    if workload.root:
+        _mark_paced(workload, Concern.SET_STATUS, workload.root.kind.name, now)
+
+
+def _mark_paced(workload: Workload, concern: Concern, name: str, now: float) -> None:
+    # On a grid, so that changes which came close together are written in one batch.
+    pace = workload.pace
+    workload.agenda.mark_at(Task(concern, name), math.ceil(now / pace + 0.5) * pace)

@@ -1,0 +1,48 @@
+"""Replaces all pods of some cliques and keeps the cliques, so that no scaling is undone."""
+
+from collections.abc import Collection, Iterable
+
+import msgspec
+
+from coppice.api import labels
+from coppice.controller.actions import Note, Patch, RestartCliques
+from coppice.controller.counts import Clique, Restart
+from coppice.controller.decisions.updates import Update
+from coppice.controller.plan import Plan
+from coppice.controller.records import Resource
+from coppice.controller.render.children import wanted_clique
+from coppice.controller.render.patches import patch_towards
+
+
+def restart(
+    root: Resource,
+    plan: Plan,
+    cliques: Iterable[Clique],
+    prompted_by: Collection[str],
+    order: Restart,
+    note: Note,
+) -> RestartCliques | None:
+    """Moves `cliques` to a new cycle, and to the latest template once the set's status has it on record."""
+    switch = Update.of(root).hash == plan.layout.generation_hash
+    first: list[Patch] = []
+    last: list[Patch] = []
+    for clique in cliques:
+        live, prompted = clique.resource, clique.name in prompted_by
+        if (
+            not live
+            or clique.name not in plan.cliques
+            or (clique.restart.cause == order.cause and not prompted)
+        ):
+            continue
+        # Adopted pods can be ahead of their clique.
+        cycle = max([clique.restart.cycle, *(pod.cycle for pod in clique.pods.values())]) + 1
+        stamp = msgspec.json.encode(msgspec.structs.replace(order, cycle=cycle)).decode()
+        body = patch_towards(live, wanted_clique(root, plan, clique.name, live)) if switch else {}
+        notes = body.setdefault("metadata", {}).setdefault("annotations", {})
+        notes[labels.RESTART] = stamp
+        # A count may be changed only by a patch that fails when someone else has just changed it.
+        notes.pop(labels.TEMPLATE_REPLICAS, None)
+        body.get("spec", {}).pop("replicas", None)
+        (last if prompted else first).append(Patch(live, body))
+    stages = tuple(tuple(stage) for stage in (first, last) if stage)
+    return RestartCliques(stages, note) if stages else None

@@ -1,0 +1,101 @@
+"""Replaces outdated pods within a budget: by pod in a standalone clique, by replica in a group."""
+
+from collections.abc import Iterable, Iterator
+from typing import Generic, NamedTuple, TypeVar
+
+from coppice.api import labels
+from coppice.api.kinds import CLIQUE, GROUP
+from coppice.controller.actions import Note, Remove, Step, Subject, WaitForLayout, subject_of
+from coppice.controller.counts import Clique, Restart, Sum
+from coppice.controller.decisions.quorum import unit_is_available
+from coppice.controller.decisions.restarts import restart
+from coppice.controller.decisions.updates import Update
+from coppice.controller.plan import Plan
+from coppice.controller.records import Resource
+from coppice.controller.workload import Workload
+
+Item = TypeVar("Item")
+
+
+class Unit(NamedTuple, Generic[Item]):
+    """What is replaced in one step."""
+
+    item: Item
+    outdated: bool
+    up: bool
+    # Its replacement has been ordered, and the cache may not show that yet.
+    chosen: bool
+
+
+def choose(units: Iterable[Unit[Item]], wanted: int, max_unavailable: int) -> Iterator[Unit[Item]]:
+    """Outdated units that are down cost nothing. The others go in order, as far as the budget allows."""
+    units = list(units)
+    unavailable = wanted - sum(unit.up and not unit.chosen for unit in units)
+    yield from (unit for unit in units if unit.outdated and not (unit.up or unit.chosen))
+    candidates = [unit for unit in units if unit.outdated and unit.up and not unit.chosen]
+    yield from candidates[: max(max_unavailable - unavailable, 0)]
+
+
+def roll(workload: Workload, name: str, now: float) -> Iterator[Step]:
+    replica, root, plan = int(name), workload.root, workload.current_plan
+    if not (root and workload.index.replica(replica).tally.outdated):
+        return
+    if plan is None:
+        yield WaitForLayout()
+        return
+    update = Update.of(root)
+    if plan.layout.update_on_delete or not update.open or update.hash != plan.layout.generation_hash:
+        return
+    its_turn = update.replica == replica
+    for each in plan.standalone_of.get(replica, ()):
+        if (clique := workload.clique(each)) and clique.tally().outdated:
+            budget = plan.template_of(each).message.rolling_update.max_unavailable
+            yield from _roll_clique(workload, root, clique, budget if its_turn else 0, now)
+    for each in plan.groups_of.get(replica, ()):
+        if (group := workload.owned(GROUP, each)) and workload.index.group(each).tally.outdated:
+            budget = plan.group_template_of(each).rolling_update.max_unavailable
+            yield from _roll_group(workload, root, plan, group, budget if its_turn else 0, now)
+
+
+def _roll_clique(
+    workload: Workload, root: Resource, clique: Clique, budget: int, now: float
+) -> Iterator[Step]:
+    resource = clique.resource
+    if not resource or resource.labels.get(labels.TEMPLATE_HASH) != clique.target_hash:
+        return  # A replacement would be outdated too.
+    units = (
+        Unit(
+            pod,
+            pod.template_hash != clique.target_hash,
+            pod.ready,
+            workload.agenda.is_replacing(subject_of(pod), now),
+        )
+        for pod in sorted(clique.holders.values(), key=lambda pod: (pod.created, pod.index))
+    )
+    for unit in choose(units, resource.replicas, budget):
+        note = Note("PodReplaced", f"Deleted Pod {unit.item.name} to update it")
+        # A pod that was free to take because it was down is spared if it has come up since.
+        yield Remove(unit.item, (root, resource), exact=not unit.up, note=note)
+
+
+def _roll_group(
+    workload: Workload, root: Resource, plan: Plan, group: Resource, budget: int, now: float
+) -> Iterator[Step]:
+    def unit(replica: int) -> Unit[tuple[int, Sum]]:
+        members = workload.index.unit(group.name, replica)
+        chosen = any(workload.agenda.is_replacing(Subject(CLIQUE, name), now) for name in members.cliques)
+        return Unit(
+            (replica, members), members.tally.outdated > 0, unit_is_available(group, members.tally), chosen
+        )
+
+    replicas = min(group.replicas, plan.groups[group.name].replicas)
+    for each in choose(map(unit, range(replicas)), replicas, budget):
+        replica, members = each.item
+        outdated = [name for name, clique in members.cliques.items() if clique.tally().outdated]
+        order = Restart(cause=f"update to generation {root.generation}", at=now)
+        note = Note(
+            "PodCliqueScalingGroupReplicaReplaced",
+            f"Replacing replica {replica} of {group.name} to update it",
+        )
+        if action := restart(root, plan, members.cliques.values(), outdated, order, note):
+            yield action

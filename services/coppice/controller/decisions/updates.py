@@ -1,0 +1,141 @@
+"""How far an update has come, as the statuses of a set, its groups and its cliques record it.
+
+The set's status is also the rollout's memory: it says that an update is open and whose turn it is,
+and the rollout acts only on what has been recorded there.
+"""
+
+from typing import NamedTuple, Self
+
+from coppice.api import Json
+from coppice.controller.conditions import Verdict, elapses, timestamp
+from coppice.controller.counts import Clique
+from coppice.controller.plan import Plan
+from coppice.controller.records import Resource
+from coppice.controller.workload import Workload
+
+
+def is_open(status: Json) -> bool:
+    return "updateProgress" in status and "updateEndedAt" not in status["updateProgress"]
+
+
+class Update(NamedTuple):
+    """What a set's status has on record."""
+
+    hash: str | None
+    open: bool
+    # The set replica whose turn it is.
+    replica: int | None
+
+    @classmethod
+    def of(cls, root: Resource) -> Self:
+        turns = root.status.get("updateProgress", {}).get("currentlyUpdating")
+        return cls(
+            root.status.get("currentGenerationHash"),
+            is_open(root.status),
+            turns[0]["replicaIndex"] if turns else None,
+        )
+
+
+def set_progress(workload: Workload, root: Resource, plan: Plan, now: float) -> Json:
+    """The set's currentGenerationHash and updateProgress, less its counts."""
+    update, layout = Update.of(root), plan.layout
+    progress = dict(root.status.get("updateProgress", {}))
+    if update.hash != layout.generation_hash:
+        # A new set has something to update only if it has adopted pods, and it may not have met them yet.
+        if update.hash or workload.index.total.tally.stale:
+            progress = {"updateStartedAt": timestamp(now)}
+            if update.replica is not None:
+                progress["currentlyUpdating"] = root.status["updateProgress"]["currentlyUpdating"]
+        elif not workload.agenda.has_met_its_cliques():
+            return {}
+    if progress and "updateEndedAt" not in progress:
+        turns = progress.pop("currentlyUpdating", None)
+        replica = None if layout.update_on_delete else _whose_turn(workload, plan, update.replica)
+        if replica is not None:
+            started = {"replicaIndex": replica, "updateStartedAt": timestamp(now)}
+            progress["currentlyUpdating"] = turns if turns and replica == update.replica else [started]
+        elif layout.update_on_delete or all(
+            _is_finished(workload, plan, each) for each in range(layout.replicas)
+        ):
+            progress["updateEndedAt"] = timestamp(now)
+    return {
+        "currentGenerationHash": layout.generation_hash,
+        **({"updateProgress": progress} if progress else {}),
+    }
+
+
+def _is_finished(workload: Workload, plan: Plan, replica: int) -> bool:
+    tally = workload.index.replica(replica).tally
+    return tally.cliques == plan.clique_counts[replica] and not tally.stale and tally.ready == tally.desired
+
+
+def _whose_turn(workload: Workload, plan: Plan, current: int | None) -> int | None:
+    """A replica keeps its turn until it is whole again, so that only one is ever short on purpose."""
+    replicas = range(plan.layout.replicas)
+    if current is not None and current in replicas and not _is_finished(workload, plan, current):
+        return current
+    tallies = {replica: workload.index.replica(replica).tally for replica in replicas}
+    return min(
+        (replica for replica, tally in tallies.items() if tally.stale),
+        key=lambda replica: (tallies[replica].assigned > 0, not tallies[replica].breached, replica),
+        default=None,
+    )
+
+
+def is_behind(clique: Clique, plan: Plan) -> bool:
+    """Some pod is outdated, or the pods that took their place are not all ready yet."""
+    assert clique.resource
+    tally, status = clique.tally(), clique.resource.status
+    replacing = is_open(status) or status.get("currentPodTemplateHash") not in (None, clique.target_hash)
+    return bool(tally.stale) or (
+        replacing and not plan.layout.update_on_delete and tally.ready < tally.desired
+    )
+
+
+class Standing(NamedTuple):
+    """Where a clique or a group stands with the latest template."""
+
+    set_replica: int
+    # The hashes that it is to reach, by their names in updateProgress.
+    targets: dict[str, str]
+    behind: bool
+    # Something has been replaced since its status was last written.
+    advanced: bool
+
+
+def child_progress(root: Resource, plan: Plan, status: Json, standing: Standing, now: float) -> Json | None:
+    """The next updateProgress of a clique or a group."""
+    old: Json | None = status.get("updateProgress")
+    update, stamp = Update.of(root), timestamp(now)
+    on_target = old is not None and all(old.get(key) == value for key, value in standing.targets.items())
+    if standing.behind and plan.layout.update_on_delete:
+        if on_target and not is_open(status):
+            return old
+        return {"updateStartedAt": stamp, "updateEndedAt": stamp, **standing.targets}
+    if standing.behind and update.open and (update.replica == standing.set_replica or is_open(status)):
+        if old and on_target and is_open(status):
+            return {**old, "lastProgressAt": stamp} if standing.advanced else old
+        return {"updateStartedAt": stamp, "lastProgressAt": stamp, **standing.targets}
+    if old and is_open(status):
+        return {**old, "updateEndedAt": stamp}
+    return old
+
+
+def stalls_at(status: Json, deadline: float) -> float | None:
+    """When an open update will have made no progress for `deadline` seconds."""
+    last = status.get("updateProgress", {}).get("lastProgressAt")
+    return elapses(last, deadline) if deadline and last and is_open(status) else None
+
+
+STALLED = "ProgressDeadlineExceeded"
+
+
+def update_verdict(status: Json, stalled: str) -> Verdict | None:
+    """The UpdateInProgress condition. `stalled` says what is past its deadline, if anything is."""
+    if "updateProgress" not in status:
+        return None
+    if not is_open(status):
+        return Verdict(False, "NoActiveUpdate", "No update is running")
+    if stalled:
+        return Verdict(None, STALLED, f"{stalled} has made no progress within its progressDeadline")
+    return Verdict(True, "Progressing", "Pods are being replaced")

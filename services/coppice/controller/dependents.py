@@ -1,0 +1,51 @@
+"""Notices owners that have gone and left dependents behind.
+
+This only says where the deleter should look. The caches may be behind, so the deleter reads for itself.
+"""
+
+from collections import Counter
+
+from coppice.api.kinds import CLIQUE, GROUP, SET_KINDS
+from coppice.controller.records import Owner, Pod, Resource
+
+_OWNER_KINDS = frozenset(kind.name for kind in (*SET_KINDS, GROUP, CLIQUE))
+
+
+class Dependents:
+    def __init__(self) -> None:
+        # Owners that are gone but still have dependents, or that wait for theirs in the foreground.
+        self.cascades: set[Owner] = set()
+        # Those that the deleter has been called for.
+        self.running: set[Owner] = set()
+        self._counts: Counter[Owner] = Counter()
+        self._present: dict[Owner, bool] = {}
+
+    def update(self, old: Resource | Pod | None, new: Resource | Pod | None) -> None:
+        before, after = _owner_of(old), _owner_of(new)
+        if before != after:
+            for owner, change in ((before, -1), (after, 1)):
+                if owner:
+                    self._counts[owner] += change
+                    self._review(owner)
+        changed = new or old
+        if isinstance(changed, Resource) and changed.kind.name in _OWNER_KINDS:
+            itself = Owner(changed.kind.name, changed.name, changed.uid)
+            if new:
+                self._present[itself] = changed.deleting and "foregroundDeletion" in changed.finalizers
+            else:
+                self._present.pop(itself, None)
+            self._review(itself)
+
+    def _review(self, owner: Owner) -> None:
+        if not self._counts[owner]:
+            del self._counts[owner]
+        if self._present.get(owner, owner in self._counts):
+            self.cascades.add(owner)
+        else:
+            self.cascades.discard(owner)
+
+
+def _owner_of(record: Resource | Pod | None) -> Owner | None:
+    if record and not record.deleting and record.owner and record.owner.kind in _OWNER_KINDS:
+        return record.owner
+    return None

@@ -1,0 +1,128 @@
+"""Runs a workload's due decisions and gathers their actions into batches. It never waits and does no I/O."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import structlog
+
+from coppice.controller.actions import Action, Blocked, Step, WaitFor, WaitForLayout, WaitUntil
+from coppice.controller.agenda import STATUS_CONCERNS, Concern, Task
+from coppice.controller.decisions import child_status, children, gates, pods, recovery, rollout, start_order
+from coppice.controller.decisions.set_status import set_status
+from coppice.controller.workload import Workload
+
+log = structlog.get_logger()
+
+Decision = Callable[[Workload, str, float], Iterator[Step]]
+
+DECISIONS: dict[Concern, Decision] = {
+    Concern.GROUP: children.sync_group,
+    Concern.CLIQUE: children.sync_clique,
+    Concern.SERVICE: children.sync_service,
+    Concern.AUTOSCALER: children.sync_autoscaler,
+    Concern.PODS: pods.fill,
+    Concern.GANG: children.sync_gang,
+    Concern.GATES: gates.release,
+    Concern.START_ORDER: start_order.start,
+    Concern.SURPLUS_PODS: pods.trim,
+    Concern.ROLLOUT: rollout.roll,
+    Concern.RECOVERY: recovery.recover,
+    Concern.CLIQUE_STATUS: child_status.clique_status,
+    Concern.GROUP_STATUS: child_status.group_status,
+    Concern.GANG_STATUS: child_status.gang_status,
+    Concern.SET_STATUS: set_status,
+}
+
+# A concern has at most twice this many actions in flight. The rest stays undecided, so none goes stale.
+BATCH_SIZE = 96
+# A workload yields to the others after this many decisions.
+_TASKS_PER_TURN = 500
+_BULK = (Concern.CLIQUE, Concern.PODS, Concern.GATES)
+
+
+class Batch(NamedTuple):
+    concern: Concern
+    work: list[tuple[Task, Action]]
+
+
+class Turn(NamedTuple):
+    batches: list[Batch]
+    # There is more to decide right away.
+    unfinished: bool
+
+
+def reconcile(workload: Workload, now: float) -> Turn:
+    agenda = workload.agenda
+    agenda.advance(now)
+    if workload.active_root and workload.answer is None:
+        return Turn([], False)
+    batches = []
+    allowance = _TASKS_PER_TURN
+    for concern in Concern:
+        due = agenda.due[concern]
+        if not workload.active_root and concern is not Concern.SET_STATUS:
+            due.clear()
+        if not due or _must_wait(workload, concern):
+            continue
+        batch = Batch(concern, [])
+        while due and allowance and len(batch.work) < BATCH_SIZE:
+            allowance -= 1
+            name = next(iter(due))
+            del due[name]
+            _decide(workload, Task(concern, name), batch, now)
+        if batch.work:
+            batches.append(batch)
+    more = any(agenda.due[concern] and not _must_wait(workload, concern) for concern in Concern)
+    return Turn(batches, more)
+
+
+def _must_wait(workload: Workload, concern: Concern) -> bool:
+    agenda = workload.agenda
+    if agenda.in_flight[concern] > BATCH_SIZE:
+        return True
+    # Thousands of statuses that would be out of date within seconds must not slow the pods down.
+    return concern is Concern.CLIQUE_STATUS and any(
+        agenda.in_flight[bulk] > BATCH_SIZE // 2 for bulk in _BULK
+    )
+
+
+def _steps(workload: Workload, task: Task, now: float) -> Iterator[Step]:
+    """An object that trips a decision up, perhaps edited by hand, must not take every other set down too."""
+    try:
+        yield from DECISIONS[task.concern](workload, task.name, now)
+    except Exception:
+        log.exception("decision failed", namespace=workload.namespace, set=workload.name, task=str(task))
+        yield WaitUntil(now + 10)
+
+
+def _decide(workload: Workload, task: Task, batch: Batch, now: float) -> None:
+    agenda = workload.agenda
+    agenda.blocked.pop(task, None)
+    in_line = True
+    for step in _steps(workload, task, now):
+        in_line &= isinstance(step, WaitUntil) and task.concern in STATUS_CONCERNS
+        match step:
+            case WaitUntil(time):
+                agenda.mark_at(task, time)
+            case WaitFor(subject):
+                agenda.mark_after(task, subject)
+            case WaitForLayout():
+                agenda.awaiting_layout.add(task)
+            case Blocked(reason):
+                if reason:
+                    agenda.blocked[task] = reason
+            case _ if busy := next((each for each in step.subjects if each in agenda.busy), None):
+                agenda.mark_after(task, busy)
+            case _ if (retry_at := agenda.retry_at(step)) > now:
+                agenda.mark_at(task, retry_at)
+            case _ if len(batch.work) == BATCH_SIZE:
+                agenda.mark(*task)
+                return
+            case _:
+                agenda.begin(task, step)
+                batch.work.append((task, step))
+    if in_line and task in agenda.unconfirmed:
+        agenda.unconfirmed.remove(task)
+        if workload.root:
+            pace = workload.pace if agenda.unconfirmed else 0
+            agenda.mark_at(Task(Concern.SET_STATUS, workload.root.kind.name), now + pace)

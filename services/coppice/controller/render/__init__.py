@@ -1,0 +1,1 @@
+"""The objects that Coppice writes, as plain dicts. Pure."""
