@@ -2,6 +2,7 @@
 
 The planner repeats those that need no previous version. The API server estimates each rule's cost for
 the longest lists, which is why membership is tested by counting instead of by a third nested loop.
+Rules run on every write, of the status too, so those over immutable fields run only on creation.
 An absent field equals an empty one throughout, because typed clients drop what is empty.
 """
 
@@ -42,8 +43,10 @@ def _immutable(path: str, absent: str = "''") -> Json:
 
 
 def _same_names(field: str) -> Json:
-    kept = _all("self", field, "n", f"oldSelf.{field}.exists(o, o.name == n.name)")
-    expression = f"{_size('self', field)} == {_size('oldSelf', field)} && {kept}"
+    kept = f"self.{field}.all(n, oldSelf.{field}.exists(o, o.name == n.name))"
+    unmoved = f"self.{field}.map(n, n.name) == oldSelf.{field}.map(o, o.name)"
+    size = _size("self", field)
+    expression = f"{size} == {_size('oldSelf', field)} && ({size} == 0 || {unmoved} || {kept})"
     return rule(expression, "entries cannot be added, removed or renamed", field)
 
 
@@ -236,7 +239,7 @@ GROUP = (
     *LEVEL,
     *_counts("scaleConfig"),
     _immutable("cliqueNames", "[]"),
-    rule(
+    _on_create(
         _child_filter("childCliqueNames", "n in self.cliqueNames"),
         "a filter names a clique that is not in this scaling group",
         "resourceSharing",
@@ -244,39 +247,42 @@ GROUP = (
 )
 
 _STRUCTURE = (
-    rule(
+    _on_create(
         "self.cliques.all(c, self.cliques.exists_one(k, k.spec.roleName == c.spec.roleName))",
         "each roleName must be unique",
         "cliques",
     ),
-    rule(
+    _on_create(
         _all("self", "podCliqueScalingGroups", "g", _names_cliques("g.cliqueNames")),
         "cliqueNames must name existing cliques, each once",
         "podCliqueScalingGroups",
     ),
-    rule(
+    _on_create(
         f"!has({_GROUPS}) || self.cliques.all(c, size({_groups_of('c')}) <= 1)",
         "a clique can be in only one scaling group",
         "podCliqueScalingGroups",
     ),
     _standalone_only("spec.autoScalingConfig", "a scaling group's member cannot have autoScalingConfig"),
     _standalone_only("rollingUpdate", "a scaling group's member cannot have rollingUpdate"),
-    rule(
+    _on_create(
         f"!({_EXPLICIT}) || self.cliques.all(c, !has(c.spec.startsAfter)"
         f" || !(c.name in c.spec.startsAfter) && {_names_cliques('c.spec.startsAfter')})",
         "startsAfter must name other existing cliques, each once",
         "cliques",
     ),
-    rule(
-        f"self.cliques.all(c, self.cliques.all(k, {_scheduler('c', 'spec.podSpec.schedulerName')}"
-        f" == {_scheduler('k', 'spec.podSpec.schedulerName')}))",
+    _on_create(
+        f"self.cliques.all(c, {_scheduler('c', 'spec.podSpec.schedulerName')}"
+        f" == {_scheduler('self.cliques[0]', 'spec.podSpec.schedulerName')})",
         "all cliques must have the same schedulerName",
         "cliques",
     ),
 )
 
 _TOPOLOGY = (
-    rule(_everywhere(_topology_agrees), "every topologyName must be the same"),
+    rule(
+        f"{_topology('self')} != '' ? {_topology_agrees('self')} : {_everywhere(_topology_agrees)}",
+        "every topologyName must be the same",
+    ),
     _on_create(
         f"{_topology('self')} != '' || !has(self.topologyConstraint) && "
         + _all("self", "podCliqueScalingGroups", "g", f"!has(g.topologyConstraint) || {_topology('g')} != ''")
@@ -284,7 +290,7 @@ _TOPOLOGY = (
         f" && {_GROUPS}.exists(g, has(g.topologyConstraint) && c.name in g.cliqueNames))",
         "every topologyConstraint needs a topologyName, its own or an inherited one",
     ),
-    rule(
+    _on_create(
         f"self.cliques.all(c, {_get('c', 'spec.podSpec.schedulerName')} != 'volcano')"
         f" || {_everywhere(lambda level: f'!has({level}.topologyConstraint)')}",
         "volcano does not support topologyConstraint",
@@ -292,16 +298,16 @@ _TOPOLOGY = (
 )
 
 _CLAIMS = (
-    rule(
+    _on_create(
         f"!has(self.resourceClaimTemplates) || {_everywhere(_inline_claims_are_local)}",
         "resourceSharing cannot give a namespace for one of resourceClaimTemplates",
     ),
-    rule(
+    _on_create(
         _child_filter("childCliqueNames", "self.cliques.exists(c, c.name == n)"),
         "a filter names a clique that does not exist",
         "resourceSharing",
     ),
-    rule(
+    _on_create(
         _child_filter("childScalingGroupNames", f"has({_GROUPS}) && {_GROUPS}.exists(g, g.name == n)"),
         "a filter names a scaling group that does not exist",
         "resourceSharing",
@@ -325,7 +331,6 @@ TEMPLATE = (
     ),
 )
 
-# Names cannot change, so these need not run again on each write of the status.
 _ROOM = f"{limits.MAX_COMBINED_NAME_LENGTH} - size(self.metadata.name)"
 ROOT = (
     _on_create(

@@ -40,7 +40,6 @@ GROUP = record(
     cliqueNames=described("The members' template names.", list_of(STRING)),
 )
 
-_REFERENCE = record(namespace=STRING, name=STRING)
 _GANG_CONSTRAINT = described(
     "The node labels whose value the pods must or should share.",
     record(packConstraint=record(required=STRING, preferred=STRING)),
@@ -48,26 +47,17 @@ _GANG_CONSTRAINT = described(
 
 GANG = record(
     "podgroups",
+    # With typed entries, a write to a gang of 5,000 pods costs the API server twice as much.
     podgroups=described(
-        "One entry for each PodClique that is not idle.",
-        list_of(
-            record(
-                "name",
-                "minReplicas",
-                "podReferences",
-                name=STRING,
-                minReplicas=INT32,
-                podReferences=list_of(_REFERENCE),
-                topologyConstraint=_GANG_CONSTRAINT,
-            )
-        ),
+        "For each PodClique that is not idle: name, minReplicas, podReferences and topologyConstraint.",
+        list_of(OPAQUE),
     ),
     topologyConstraint=_GANG_CONSTRAINT,
     topologyConstraintGroupConfigs=list_of(
         record(name=STRING, podGroupNames=list_of(STRING), topologyConstraint=_GANG_CONSTRAINT)
     ),
     priorityClassName=STRING,
-    reuseReservationRef=_REFERENCE,
+    reuseReservationRef=record(namespace=STRING, name=STRING),
 )
 
 _WORD = "([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]"
