@@ -84,6 +84,14 @@ def read_documents(path: Path) -> list[Document]:
     return parse_documents(data, "<stdin>" if piped else str(path))
 
 
+def read_value(path: Path) -> Any:
+    """The value of a file that may hold one document; None if it is empty. Raises DocumentError."""
+    documents = read_documents(path)
+    if len(documents) > 1:
+        raise DocumentError(f"{documents[1].where()}: expected one document, found {len(documents)}")
+    return documents[0].value if documents else None
+
+
 def parse_documents(data: bytes, source: str) -> list[Document]:
     if len(data) > limits.MAX_FILE_BYTES:
         raise DocumentError(

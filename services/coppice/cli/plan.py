@@ -78,7 +78,7 @@ def _report(document: "Document") -> Json:
 def _print(source: str, report: Json) -> None:
     from coppice.planner.report import draw_tree
 
-    title = f"{report['kind'][:63]} {report['name'][:63]}".strip()
+    title = f"{report['kind'][:63]} {report['name'][:63]}".strip(" ")
     if report["valid"]:
         lines, stream = list(draw_tree(title, report)), sys.stdout
     else:
