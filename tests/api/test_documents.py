@@ -40,7 +40,7 @@ def test_however_it_was_saved(name):
 
 
 def test_a_stream_of_json_objects():
-    stream = objects(json.dumps(OBJECT, indent=1, ensure_ascii=False) + "\n\n" + json.dumps(OBJECT))
+    stream = objects(json.dumps(OBJECT, indent=1) + "\n\n" + json.dumps(OBJECT))
     assert [(item.value, item.line("data.count")) for item in stream] == [(OBJECT, 6), (OBJECT, 10)]
 
 
@@ -82,6 +82,9 @@ def bomb(leaf, levels):
 
 UNREADABLE = {
     "tab": (HEAD + "a:\n\tb: 1", "f:4: invalid YAML: indent with spaces"),
+    "fence": (f"```yaml\n{HEAD}```", "f:1: invalid YAML: remove the Markdown"),
+    "no-break-space": ("a:\N{NO-BREAK SPACE}b\nc: d", "f:1: invalid YAML: a no-break space"),
+    "json-comment": ('// note\n{\n "a": 1}', "f:1: invalid YAML: comments start with #"),
     "open-quote": (HEAD + 'a: "b\nc: d\n', "that starts on line 3"),
     "json-comma": ('{\n"a": 1\n"b": 2}', "f:3: invalid JSON"),
     "unknown-alias": (HEAD + "a: *b", "f:3: the alias *b"),

@@ -3,6 +3,7 @@
 import ast
 import codecs
 import contextlib
+import itertools
 import json
 import re
 import sys
@@ -131,8 +132,14 @@ def _parse(data: bytes) -> list[Node]:
 
 
 def _parse_json(text: str) -> list[Node]:
-    decoder = json.JSONDecoder(parse_constant=str, parse_float=parse_number, parse_int=parse_number)
     nodes, line, start, values = [], 1, 0, 0
+    numbers = itertools.count(1)
+
+    def number(spelled: str) -> object:
+        check_size(line, next(numbers), 0, 0)
+        return parse_number(spelled)
+
+    decoder = json.JSONDecoder(parse_constant=str, parse_float=number, parse_int=number)
     while (space := _SPACE.match(text, start)) and space.end() < len(text):
         line += space[0].count("\n")
         try:
@@ -151,10 +158,11 @@ def _parse_json(text: str) -> list[Node]:
             level, depth = [inner for nest in nests for inner in nest], depth + 1
         source = text[space.end() : start]
         node = Node(value, line)
-        # Nearly all JSON is YAML too, and that parser knows the lines.
+        # But for escaped surrogates, JSON is YAML too, and that parser knows the lines.
         if "\n" in source:
             with contextlib.suppress(Fault):
-                node.children = YamlReader(source, first_line=line).documents()[0].children
+                as_yaml = re.sub(r"\\u[dD]", r"\\u0", source)
+                node.children = YamlReader(as_yaml, first_line=line).documents()[0].children
         nodes.append(node)
         line += source.count("\n")
     return nodes

@@ -26,7 +26,14 @@ _INTEGER = re.compile(
     r"[-+]?(?:(0[0-7]{1,30})|0[xX][0-9a-fA-F]{1,30}|0[oO][0-7]{1,30}|0[bB][01]{1,64}|[1-9][0-9]{0,18})"
 )
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_LONGEST_NUMBER = 400
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_MISTAKES = (
+    (r" *\t", "indent with spaces, not tabs"),
+    ("```", "remove the Markdown code fence"),
+    (r"\s*(//|/\*)", "comments start with #, and JSON has none"),
+    ("[^:#]*:?\N{NO-BREAK SPACE}", "a no-break space stands where a space should"),
+)
 _TAGGED_TYPES = {"int": (int,), "float": (int, float), "bool": (bool,), "null": (type(None),)}
 
 
@@ -87,11 +94,16 @@ class YamlReader:
     def _syntax_fault(self, error: yaml.MarkedYAMLError) -> Fault:
         mark, context = error.problem_mark, error.context_mark
         cause = f"invalid YAML: {error.problem}"
-        if mark and self._text[mark.index : mark.index + 1] == "\t":
-            cause = "invalid YAML: indent with spaces, not tabs"
-        elif mark and context and context.line != mark.line:
+        if mark and context and context.line != mark.line:
             cause += f" {error.context} that starts on line {context.line + self._first_line}"
-        return Fault((mark.line if mark else 0) + self._first_line, cause)
+        line = mark.line if mark else 0
+        # The parser often stumbles a little after the mistake.
+        lines = self._text.split("\n", line + 1)[: line + 1]
+        for index in reversed(range(max(0, len(lines) - 3), len(lines))):
+            for pattern, mistake in _MISTAKES:
+                if re.match(pattern, lines[index]):
+                    return Fault(index + self._first_line, f"invalid YAML: {mistake}")
+        return Fault(line + self._first_line, cause)
 
     def _line(self, event: Any) -> int:
         return int(event.start_mark.line) + self._first_line
@@ -173,7 +185,7 @@ class YamlReader:
 
 def parse_number(text: str) -> int | float | str:
     """The number that the text spells in Go's YAML, or else the text."""
-    if text[0] not in "+-.0123456789":
+    if text[0] not in "+-.0123456789" or len(text) > _LONGEST_NUMBER:
         return text
     digits = text.replace("_", "")
     if match := _INTEGER.fullmatch(digits):
