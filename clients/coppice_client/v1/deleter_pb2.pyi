@@ -263,7 +263,7 @@ class Blocker(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
-    """NodeUnreachable, Terminating, Finalizer, Refused or Retrying."""
+    """NodeUnreachable, Terminating, Finalizer, Shared, Refused or Retrying."""
     message: _builtins.str
     @_builtins.property
     def object(self) -> Global___ObjectRef: ...
@@ -361,7 +361,9 @@ class DeleteVictimsRequest(_message.Message):
 
     @_builtins.property
     def victims(self) -> _containers.RepeatedCompositeFieldContainer[Global___Victim]:
-        """Each needs its UID, and must be an object that Coppice manages."""
+        """Each needs its UID, and must be an object that Coppice manages, in the guards' namespace.
+        A call takes at most 5,000 victims and guards.
+        """
 
     def __init__(
         self,
@@ -419,7 +421,9 @@ class DeleteVictimsResponse(_message.Message):
         """The UIDs of those that are now gone or terminating."""
 
     @_builtins.property
-    def failed(self) -> _containers.RepeatedCompositeFieldContainer[Global___Blocker]: ...
+    def failed(self) -> _containers.RepeatedCompositeFieldContainer[Global___Blocker]:
+        """Refused, or Retrying for one that is unsettled at the deadline and may or may not have been deleted."""
+
     def __init__(
         self,
         *,

@@ -43,11 +43,11 @@ async def _delete(name: str, policy: Policy, dry_run: bool, client: "Client", na
     from rich.console import Console
 
     from coppice.cli.cascade_view import show_cascade
-    from coppice.kube.limiter import Limiter
     from coppice.deleter.reader import Reader
     from coppice.deleter.registry import Registry
     from coppice.deleter.remover import Api
     from coppice.deleter.targets import Target, preview
+    from coppice.kube.limiter import Limiter
     from coppice.serving.config import DeleterConfig
     from coppice_client.v1 import deleter_pb2 as pb
 

@@ -25,6 +25,7 @@ class Ledger:
         self.marked = {uid for uid in self.doomed if nodes[uid].deleting}
         # Something has happened that only a new survey can judge.
         self.outdated = False
+        self._halted = False
         self._gone = set(gone)
         # Owners that left a watch, which they also do by losing a label.
         self._unconfirmed: dict[str, Ref] = {}
@@ -99,7 +100,7 @@ class Ledger:
             self._arrive(node)
             return
         reprieved = old.foreground and not node.foreground and uid not in self._garbage
-        if uid in self.doomed and (node.owners != old.owners or node.orphaning > old.orphaning or reprieved):
+        if node.owners != old.owners or (node.orphaning and not old.orphaning) or reprieved:
             self.spare(uid)
         self.nodes[uid] = node
         if node.owners != old.owners:
@@ -121,30 +122,34 @@ class Ledger:
             # Unless the watch got there first, it may have orphaned its dependents unseen. Their own
             # preconditions protect them, but not what is beneath them.
             if uid in self.nodes and any(self._owns(each) for each in self._dependents.get(uid, ())):
-                self._spare_beneath(uid)
+                self._spare(descendants(self._dependents, [uid]))
             self._confirm_gone(uid)
         elif uid in self._unconfirmed:
-            self._spare_beneath(uid)
+            self.spare(uid)
             self.removed.discard(uid)
+            self.outdated = True
         else:
             self.observe(node)
 
     def spare(self, uid: str) -> None:
         """Takes an object and all beneath it off the list, until a new survey has judged them."""
-        self.doomed.discard(uid)
-        self.tried(uid)
-        self._spare_beneath(uid)
+        self._spare({uid} | descendants(self._dependents, [uid]))
 
-    def spare_all(self) -> None:
-        self.doomed.clear()
-        self.outdated = True
+    def halt(self) -> None:
+        """News has been lost, so nothing more may be deleted on this survey's word."""
+        self._halted = self.outdated = True
 
-    def _spare_beneath(self, uid: str) -> None:
-        beneath = descendants(self._dependents, [uid])
-        self.doomed -= beneath
-        for each in beneath:
-            self.tried(each)
-        self.outdated = True
+    def shared(self) -> set[str]:
+        """Objects that stay for another owner, but hold up one in the foreground while they refer to it."""
+        holders = set().union(*(self._dependents.get(uid, ()) for uid in self._patient & self.doomed))
+        return {uid for uid in holders - self.doomed if len(self.nodes[uid].owners) > 1}
+
+    def _spare(self, uids: set[str]) -> None:
+        spared = uids & self.doomed
+        self.doomed -= spared
+        for uid in spared:
+            self.outdated = True
+            self.tried(uid)
 
     def _owns(self, uid: str) -> bool:
         return self.nodes[uid].ref.kind in OWNERS and uid in self.doomed
@@ -186,7 +191,7 @@ class Ledger:
             self._offer(owner)
 
     def _is_due(self, uid: str) -> bool:
-        if uid not in self.doomed:
+        if self._halted or uid not in self.doomed:
             return False
         node = self.nodes[uid]
         # Our delete would strip the `orphan` finalizer, so such an object is left to Kubernetes.

@@ -16,7 +16,7 @@ from coppice_client.v1 import deleter_pb2
 SHOWN_BLOCKERS = 10
 _LONGEST_MESSAGE = 500
 # What a user can act on comes first.
-_REASONS = ("Refused", "NodeUnreachable", "Finalizer", "Retrying", "Terminating")
+_REASONS = ("Refused", "NodeUnreachable", "Finalizer", "Shared", "Retrying", "Terminating")
 _KIND_ORDER = list(dict.fromkeys(kind.name for kind in (POD, *DEPENDENTS)))
 
 
@@ -88,7 +88,10 @@ class Progress:
     def blockers(self) -> list[Blocker]:
         ledger = self._ledger
         waited_for = ledger.doomed | ({self._target_uid} & ledger.nodes.keys())
-        return [blocker for uid in waited_for if (blocker := self._blocker(ledger.nodes[uid]))]
+        return [blocker for uid in waited_for if (blocker := self._blocker(ledger.nodes[uid]))] + [
+            Blocker(ledger.nodes[uid].ref, "Shared", "it has another owner; Kubernetes has yet to release it")
+            for uid in ledger.shared()
+        ]
 
     async def diagnose(self, client: Client) -> None:
         """Looks up the nodes of the terminating pods that would be shown. It costs two reads for each."""

@@ -91,8 +91,8 @@ class Round:
     def claim(self, uid: str) -> Node | None:
         ledger = self._ledger
         node = ledger.claim(uid)
-        if node and self._watches.blind:
-            raise errors.Transient("waiting for the watch on its owners")
+        if node and (cause := self._watches.blindness):
+            raise errors.Transient(f"its owners cannot be watched: {cause}")
         if node and any(ledger.is_unconfirmed(ref.uid) for ref in ledger.ancestors([uid])):
             raise errors.Transient("its owner has to be read again")
         return node

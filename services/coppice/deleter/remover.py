@@ -15,11 +15,11 @@ from opentelemetry import trace
 from coppice.api import Json
 from coppice.deleter.graph import FOREGROUND, Node
 from coppice.deleter.hierarchy import TARGETS
-from coppice.deleter.limiter import Limiter
 from coppice.deleter.reader import Reader
 from coppice.deleter.retries import retry_after, retrying
 from coppice.kube import errors
 from coppice.kube.client import Client
+from coppice.kube.limiter import Limiter
 
 _tracer = trace.get_tracer("coppice")
 

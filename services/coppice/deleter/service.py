@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Iterator
 import grpc
 
 from coppice.deleter import requests
-from coppice.deleter.limiter import Limiter
 from coppice.deleter.progress import object_ref
 from coppice.deleter.reader import Reader
 from coppice.deleter.registry import Registry
@@ -17,6 +16,7 @@ from coppice.deleter.victims import delete_victims
 from coppice.kube import errors
 from coppice.kube.client import Client
 from coppice.kube.credentials import load_credentials
+from coppice.kube.limiter import Limiter
 from coppice.serving.config import Config
 from coppice.serving.rpc import Context, RpcError
 from coppice.serving.server import serving

@@ -26,18 +26,18 @@ class Watches:
         self._tasks = tasks
         self._wake = wake
         self._running: dict[Kind, asyncio.Task[None]] = {}
-        self._broken: set[Kind] = set()
+        self._broken: dict[Kind, str] = {}
         self._feeding = asyncio.Event()
 
     @property
-    def blind(self) -> bool:
-        """An owner could be orphaned now without our hearing of it."""
-        return any(kind in hierarchy.OWNERS for kind in self._broken)
+    def blindness(self) -> str:
+        """Why an owner could be orphaned now without our hearing of it; empty if none could."""
+        return next((cause for kind, cause in self._broken.items() if kind in hierarchy.OWNERS), "")
 
     def follow(self, listing: Listing) -> None:
         if earlier := self._running.pop(listing.kind, None):
             earlier.cancel()
-            self._broken.discard(listing.kind)
+            self._broken.pop(listing.kind, None)
         if not listing.empty or listing.kind in hierarchy.ESSENTIAL:
             self._running[listing.kind] = self._tasks.create_task(self._run(listing))
 
@@ -61,7 +61,7 @@ class Watches:
                 fields=listing.fields,
                 metadata_only=True,
             )
-            asked = 0.0
+            asked, cause = 0.0, "the watch ended"
             try:
                 async with contextlib.aclosing(events):
                     async for change, item in events:
@@ -74,12 +74,12 @@ class Watches:
                         self._wake()
             except errors.Expired:
                 await self._feeding.wait()
-                self._ledger.spare_all()
+                self._ledger.halt()
                 self._wake()
                 return
             except errors.ApiError as error:
-                asked = retry_after(error)
+                asked, cause = retry_after(error), str(error)
             failures += 1
-            self._broken.add(kind)
+            self._broken[kind] = cause
             await asyncio.sleep(asked + backoff(failures, first=0.05, longest=2))
-            self._broken.discard(kind)
+            del self._broken[kind]

@@ -1,0 +1,64 @@
+import asyncio
+import contextlib
+import time
+
+from coppice.kube import errors
+from coppice.kube.limiter import Limiter
+
+
+async def use(limiter, job=None, log=None, error=None):
+    with contextlib.suppress(errors.ApiError):
+        async with limiter.slot(job):
+            if log is not None:
+                log.append(job)
+            await asyncio.sleep(0)
+            if error:
+                raise error
+
+
+async def test_jobs_take_turns():
+    limiter, log = Limiter(1), []
+
+    await asyncio.gather(*(use(limiter, job, log) for job in "aaaaabb"))
+
+    assert "".join(log) == "aababaa"
+
+
+async def test_the_limit_halves_once_for_a_burst_of_429s_and_recovers_to_the_cap():
+    now = 0
+    limiter = Limiter(8, clock=lambda: now)
+    limits = []
+    for now in range(5):  # noqa: B007
+        await asyncio.gather(*(use(limiter, error=errors.Throttled("slow down")) for _ in range(8)))
+        limits.append(limiter.limit)
+
+    await asyncio.gather(*(use(limiter) for _ in range(50)))
+
+    assert [*limits, limiter.limit] == [4, 2, 1, 1, 1, 8]
+
+
+async def test_a_qps_limit_spaces_requests():
+    limiter, started = Limiter(8, qps=100), time.monotonic()
+
+    await asyncio.gather(*(use(limiter) for _ in range(11)))
+
+    assert time.monotonic() - started >= 0.09
+
+
+async def test_cancelled_callers_give_their_slots_back():
+    limiter, log = Limiter(2), []
+
+    async def stay():
+        async with limiter.slot("stay"):
+            log.append("stay")
+            await asyncio.Future()
+
+    tasks = [asyncio.create_task(stay()) for _ in range(5)]
+    await asyncio.sleep(0)
+    assert len(log) == 2
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+
+    async with asyncio.timeout(5), limiter.slot("a"), limiter.slot("b"):
+        assert len(log) == 2
