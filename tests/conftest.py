@@ -132,6 +132,14 @@ async def operator(services):
 
 
 @pytest.fixture
+async def proxied(services, proxy):
+    """All three services, with the controller and the deleter behind `proxy`."""
+    await asyncio.gather(services.planner.start(), services.deleter.start(kubeconfig=proxy.kubeconfig))
+    await services.controller.start(kubeconfig=proxy.kubeconfig)
+    return services
+
+
+@pytest.fixture
 async def deleter_only(services):
     await asyncio.gather(services.controller.stop(), services.planner.stop(), services.deleter.start())
     return services

@@ -140,9 +140,7 @@ async def test_only_a_pod_gang_set_waits_for_its_base_gang_to_be_ready(operator,
     await user.ready(15)
 
 
-async def test_no_gate_lifts_before_the_whole_gang_exists(services, user, proxy, recorder):
-    await services.start()
-    await services.controller.start(kubeconfig=proxy.kubeconfig)
+async def test_no_gate_lifts_before_the_whole_gang_exists(proxied, user, proxy, recorder):
     history = await recorder(POD)
     last = proxy.hold(lambda request: matching("POST", "pods")(request) and "web-0-b-" in str(request.body))
     await user.apply(pod_clique_set("web", [clique("a", 3), clique("b", 1)]))
@@ -168,10 +166,7 @@ async def test_someone_elses_gate_stays(operator, user):
 
 
 @pytest.mark.parametrize("cascade", ["background", "foreground"])
-async def test_a_large_set_comes_up_and_is_deleted_by_the_deleter(services, user, proxy, recorder, cascade):
-    await services.planner.start()
-    await services.deleter.start(kubeconfig=proxy.kubeconfig)
-    await services.controller.start(kubeconfig=proxy.kubeconfig)
+async def test_a_large_set_comes_up_and_is_deleted_by_the_deleter(proxied, user, proxy, recorder, cascade):
     history = await recorder(POD)
     members = [clique("leader"), clique("worker", 3)]
     await user.run(

@@ -1,10 +1,13 @@
 """What a person does to sets in one namespace, and what they see."""
 
+import copy
 import json
+import uuid
 from collections import defaultdict
 
 from coppice.api import labels
 from coppice.api.kinds import CLIQUE, EVENT, GANG, GROUP, POD, POD_CLIQUE_SET
+from tests.support.builders import clique, pod_clique_set
 from tests.support.waiting import eventually
 
 STATE = "sandbox.coppice.io/state"
@@ -55,6 +58,30 @@ def moments(events):
 def assert_one_pod_per_index(events):
     for moment in moments(events):
         assert [hostname for hostname, pods in moment.items() if len(pods) > 1] == []
+
+
+def edited(manifest, image, *cliques):
+    """A copy in which the named cliques, or all of them, run another image."""
+    manifest = copy.deepcopy(manifest)
+    for each in manifest["spec"]["template"]["cliques"]:
+        if not cliques or each["name"] in cliques:
+            each["spec"]["podSpec"]["containers"][0]["image"] = image
+    return manifest
+
+
+def image_of(pod):
+    return pod["spec"]["containers"][0]["image"]
+
+
+def controller_writes(proxy):
+    """All but the Lease and events."""
+    return [
+        (request.method, request.resource, request.name)
+        for request in proxy.requests
+        if request.method != "GET"
+        and request.user_agent == "coppice-controller"
+        and request.resource not in ("leases", "events")
+    ]
 
 
 class User:
@@ -130,8 +157,8 @@ class User:
             assert verdict(root, "Available")[0] == verdict(root, "Scheduled")[0] == "True", status
             assert "updateEndedAt" in status.get("updateProgress", {"updateEndedAt": ""}), status
             selector = f"{labels.PART_OF}={name}"
-            for clique in (await self.list(CLIQUE, selector)).values():
-                assert clique.get("status", {}).get("readyReplicas") == clique["spec"]["replicas"], clique
+            for each in (await self.list(CLIQUE, selector)).values():
+                assert each.get("status", {}).get("readyReplicas") == each["spec"]["replicas"], each
             for group in (await self.list(GROUP, selector)).values():
                 assert group.get("status", {}).get("availableReplicas") == group["spec"]["replicas"], group
             for gang in (await self.list(GANG, selector)).values():
@@ -139,6 +166,12 @@ class User:
             return root
 
         return await eventually(check)
+
+    async def caught_up(self):
+        """Runs a set from start to finish. Whatever the controller meant to do before, it has now done."""
+        name = f"marker-{uuid.uuid4().hex[:6]}"
+        await self.kube.create(POD_CLIQUE_SET, self.namespace, pod_clique_set(name, [clique("a", 0)]))
+        await self.settled(name)
 
     async def names(self, kind, expected):
         """Waits until exactly these objects of a kind exist."""

@@ -1,0 +1,149 @@
+"""Rolling and on-delete updates, and the budget that they keep."""
+
+import copy
+
+from coppice.api.kinds import CLIQUE, GROUP, POD, POD_CLIQUE_SET
+from tests.support.builders import clique, group, pod_clique_set
+from tests.support.user import START_AFTER, STATE, edited, image_of, is_ready, moments, uids
+from tests.support.waiting import eventually
+
+SLOW = {START_AFTER: "0.2"}
+
+
+def chat(replicas=1, **rolling):
+    pace = {"rollingUpdate": rolling} if rolling else {}
+    cliques = [
+        clique("front", 4, 1, annotations=SLOW, **pace),
+        clique("leader"),
+        clique("worker", 2, annotations=SLOW),
+    ]
+    return pod_clique_set("chat", cliques, [group("serve", ["leader", "worker"], 3, 1, **pace)], replicas)
+
+
+def never_ready(manifest):
+    manifest = edited(manifest, "bad", "front", "worker")
+    for index in (0, 2):
+        manifest["spec"]["template"]["cliques"][index]["annotations"] = {STATE: "crashing"}
+    return manifest
+
+
+def shortfalls(events, expected):
+    """At each moment after the first `expected` pods: the front pods and group replicas that are down."""
+    for moment in list(moments(events))[len(expected) :]:
+        down = [name for name in expected if not any(map(is_ready, moment.get(name, ())))]
+        yield (
+            {name for name in down if "front" in name},
+            {"-".join(name.split("-")[:4]) for name in down if "serve" in name},
+        )
+
+
+def worst(events, expected):
+    return tuple(max(map(len, column)) for column in zip(*shortfalls(events, expected), strict=True))
+
+
+async def test_one_set_replica_rolls_at_a_time_within_the_budget(operator, user, recorder):
+    before = await user.run(chat(replicas=2), 26)
+    history = await recorder(POD)
+    await user.apply(edited(chat(replicas=2), "next", "front", "worker"))
+    await user.until_verdict("chat", "UpdateInProgress", "True")
+    await user.until_verdict("chat", "UpdateInProgress", "False")
+
+    after = await user.pods()
+    assert all(map(is_ready, after.values()))
+    assert after.keys() == before.keys()
+    assert {image_of(pod) for name, pod in after.items() if "leader" not in name} == {"next"}
+    # Leaders go with their group replica, and nothing goes twice.
+    assert len(history.names("ADDED")) == 2 * 26
+    assert worst(history.events, before) == (1, 1)
+    assert all(
+        len({name.split("-")[1] for name in pods | units}) <= 1
+        for pods, units in shortfalls(history.events, before)
+    )
+
+    root = await user.settled("chat")
+    progress = root["status"]["updateProgress"]
+    assert (progress["updatedPodCliquesCount"], progress["totalPodCliquesCount"]) == (2, 2)
+    assert (progress["updatedPodCliqueScalingGroupsCount"], root["status"]["updatedReplicas"]) == (2, 2)
+    assert "currentlyUpdating" not in progress
+    for kind in (CLIQUE, GROUP):
+        for name in await user.list(kind):
+            target = root["status"]["currentGenerationHash"]
+            await user.until(
+                kind,
+                name,
+                lambda each, target=target: each["status"]["currentPodCliqueSetGenerationHash"] == target,
+            )
+
+
+async def test_a_wider_budget_is_used_and_other_cliques_are_left_alone(operator, user, recorder):
+    before = await user.run(chat(maxUnavailable=2), 13)
+    history = await recorder(POD)
+    await user.apply(edited(chat(maxUnavailable=2), "next", "front"))
+    front = {name: pod for name, pod in before.items() if "front" in name}
+    await user.ready(13, unlike=front)
+    await user.settled("chat")
+    assert worst(history.events, before) == (2, 0)
+
+
+async def test_a_bad_version_stops_at_the_budget_through_edits_scaling_and_restarts(operator, user, recorder):
+    good = chat(progressDeadline="1s")
+    before = await user.run(good, 13)
+    history = await recorder(POD)
+    await user.apply(never_ready(good))
+    await user.until_verdict("chat", "UpdateInProgress", "Unknown", "ProgressDeadlineExceeded")
+    await user.until_verdict("chat-0-serve", "MinAvailableBreached", "Unknown", of=GROUP)
+
+    await operator.controller.kill()
+    await operator.controller.start()
+    await user.apply(edited(never_ready(good), "worse", "front", "worker"))
+
+    async def replaced_for_free():
+        images = [image_of(pod) for pod in (await user.pods()).values()]
+        assert (images.count("worse"), images.count("bad")) == (3, 0)
+
+    await eventually(replaced_for_free)
+    await user.kubectl("scale", "pclq", "chat-0-front", "--replicas=5")
+    await user.until(CLIQUE, "chat-0-front", lambda each: each["status"]["replicas"] == 5)
+
+    after = await user.run(good, 14)
+    assert worst(history.events, before) == (1, 1)
+    # The rollback replaces only what the bad versions had.
+    assert len(uids(before).items() & uids(after).items()) == 9
+
+
+async def test_a_member_that_waits_for_its_turn_comes_back_on_the_old_template(operator, user):
+    before = await user.run(chat(), 13)
+    await user.apply(never_ready(chat()))
+    await user.until_verdict("chat-0-serve", "UpdateInProgress", "True", of=GROUP)
+    lost = before["chat-0-serve-2-worker-0"]
+    await user.lose(lost)
+
+    async def whole_again():
+        unit = [pod for name, pod in (await user.pods()).items() if name.startswith("chat-0-serve-2-worker")]
+        assert len(unit) == 2
+        assert lost["metadata"]["uid"] not in [pod["metadata"]["uid"] for pod in unit]
+        return {image_of(pod) for pod in unit}
+
+    assert await eventually(whole_again) == {image_of(lost)}
+
+
+async def test_on_delete_replaces_only_what_is_deleted(operator, user):
+    manifest = chat()
+    manifest["spec"]["updateStrategy"] = {"type": "OnDelete"}
+    before = await user.run(manifest, 13)
+    manifest = edited(manifest, "next")
+    assert uids(await user.run(manifest, 13)) == uids(before)
+    assert (await user.get(POD_CLIQUE_SET, "chat"))["status"]["updatedReplicas"] == 0
+
+    lost = {name: before.pop(name) for name in ("chat-0-front-2", "chat-0-serve-1-leader-0")}
+    for pod in lost.values():
+        await user.lose(pod)
+    after = await user.ready(13, unlike=lost)
+    assert {name for name, pod in after.items() if image_of(pod) == "next"} == lost.keys()
+    await user.until(CLIQUE, "chat-0-front", lambda each: each["status"]["updatedReplicas"] == 1)
+
+    rolling = copy.deepcopy(manifest)
+    rolling["spec"]["updateStrategy"] = {"type": "RollingRecreate"}
+    await user.run(rolling, 13)
+    await user.caught_up()
+    assert uids(await user.pods()) == uids(after)
