@@ -15,7 +15,7 @@ from coppice_client.v1 import (
 
 
 class Planner(Connection):
-    """Validates sets and lays them out."""
+    """Validates sets, lays them out and places their gangs."""
 
     @cached_property
     def _stub(self) -> "planner_pb2_grpc.PlannerServiceAsyncStub":
@@ -26,6 +26,9 @@ class Planner(Connection):
 
     async def layout(self, request: planner_pb2.LayoutRequest) -> planner_pb2.LayoutResponse:
         return await self._call(self._stub.Layout, request)
+
+    async def place(self, request: planner_pb2.PlaceRequest) -> planner_pb2.PlaceResponse:
+        return await self._call(self._stub.Place, request)
 
 
 class Controller(Connection):

@@ -26,12 +26,13 @@ if _version_not_supported:
 
 
 class PlannerServiceStub:
-    """Computes what a set consists of. It keeps no state and never calls Kubernetes,
-    so every call is safe to repeat on any replica.
+    """Computes what a set consists of and where its gangs fit. It keeps no state and never calls
+    Kubernetes, so every call is safe to repeat on any replica.
 
     Errors carry a google.rpc.ErrorInfo in the domain "coppice.io". A set that breaks a rule is no
     error: the response lists the violations. INVALID_ARGUMENT with the reason MANIFEST_UNREADABLE means
-    that the manifest is not a JSON object.
+    that the manifest is not a JSON object; with PLACE_REQUEST_INVALID, that a PlaceRequest is malformed
+    or past a limit.
     """
 
     def __init__(self, channel):
@@ -50,15 +51,21 @@ class PlannerServiceStub:
                 request_serializer=coppice_dot_planner_dot_v1_dot_planner__pb2.LayoutRequest.SerializeToString,
                 response_deserializer=coppice_dot_planner_dot_v1_dot_planner__pb2.LayoutResponse.FromString,
                 _registered_method=True)
+        self.Place = channel.unary_unary(
+                '/coppice.planner.v1.PlannerService/Place',
+                request_serializer=coppice_dot_planner_dot_v1_dot_planner__pb2.PlaceRequest.SerializeToString,
+                response_deserializer=coppice_dot_planner_dot_v1_dot_planner__pb2.PlaceResponse.FromString,
+                _registered_method=True)
 
 
 class PlannerServiceServicer:
-    """Computes what a set consists of. It keeps no state and never calls Kubernetes,
-    so every call is safe to repeat on any replica.
+    """Computes what a set consists of and where its gangs fit. It keeps no state and never calls
+    Kubernetes, so every call is safe to repeat on any replica.
 
     Errors carry a google.rpc.ErrorInfo in the domain "coppice.io". A set that breaks a rule is no
     error: the response lists the violations. INVALID_ARGUMENT with the reason MANIFEST_UNREADABLE means
-    that the manifest is not a JSON object.
+    that the manifest is not a JSON object; with PLACE_REQUEST_INVALID, that a PlaceRequest is malformed
+    or past a limit.
     """
 
     def Validate(self, request, context):
@@ -70,6 +77,13 @@ class PlannerServiceServicer:
 
     def Layout(self, request, context):
         """Validates a set, resolves its defaults and names its groups, gangs and cliques.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Place(self, request, context):
+        """Finds room for gangs on a snapshot of the cluster, in the order given. A gang that does not fit takes no room.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -88,6 +102,11 @@ def add_PlannerServiceServicer_to_server(servicer, server):
                     request_deserializer=coppice_dot_planner_dot_v1_dot_planner__pb2.LayoutRequest.FromString,
                     response_serializer=coppice_dot_planner_dot_v1_dot_planner__pb2.LayoutResponse.SerializeToString,
             ),
+            'Place': grpc.unary_unary_rpc_method_handler(
+                    servicer.Place,
+                    request_deserializer=coppice_dot_planner_dot_v1_dot_planner__pb2.PlaceRequest.FromString,
+                    response_serializer=coppice_dot_planner_dot_v1_dot_planner__pb2.PlaceResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'coppice.planner.v1.PlannerService', rpc_method_handlers)
@@ -97,12 +116,13 @@ def add_PlannerServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class PlannerService:
-    """Computes what a set consists of. It keeps no state and never calls Kubernetes,
-    so every call is safe to repeat on any replica.
+    """Computes what a set consists of and where its gangs fit. It keeps no state and never calls
+    Kubernetes, so every call is safe to repeat on any replica.
 
     Errors carry a google.rpc.ErrorInfo in the domain "coppice.io". A set that breaks a rule is no
     error: the response lists the violations. INVALID_ARGUMENT with the reason MANIFEST_UNREADABLE means
-    that the manifest is not a JSON object.
+    that the manifest is not a JSON object; with PLACE_REQUEST_INVALID, that a PlaceRequest is malformed
+    or past a limit.
     """
 
     @staticmethod
@@ -149,6 +169,33 @@ class PlannerService:
             '/coppice.planner.v1.PlannerService/Layout',
             coppice_dot_planner_dot_v1_dot_planner__pb2.LayoutRequest.SerializeToString,
             coppice_dot_planner_dot_v1_dot_planner__pb2.LayoutResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Place(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/coppice.planner.v1.PlannerService/Place',
+            coppice_dot_planner_dot_v1_dot_planner__pb2.PlaceRequest.SerializeToString,
+            coppice_dot_planner_dot_v1_dot_planner__pb2.PlaceResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,12 +27,13 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class PlannerServiceStub:
-    """Computes what a set consists of. It keeps no state and never calls Kubernetes,
-    so every call is safe to repeat on any replica.
+    """Computes what a set consists of and where its gangs fit. It keeps no state and never calls
+    Kubernetes, so every call is safe to repeat on any replica.
 
     Errors carry a google.rpc.ErrorInfo in the domain "coppice.io". A set that breaks a rule is no
     error: the response lists the violations. INVALID_ARGUMENT with the reason MANIFEST_UNREADABLE means
-    that the manifest is not a JSON object.
+    that the manifest is not a JSON object; with PLACE_REQUEST_INVALID, that a PlaceRequest is malformed
+    or past a limit.
     """
 
     @_typing.overload
@@ -43,15 +44,18 @@ class PlannerServiceStub:
     """Checks a set against every rule and reports all that it breaks."""
     Layout: _grpc.UnaryUnaryMultiCallable[_planner_pb2.LayoutRequest, _planner_pb2.LayoutResponse]
     """Validates a set, resolves its defaults and names its groups, gangs and cliques."""
+    Place: _grpc.UnaryUnaryMultiCallable[_planner_pb2.PlaceRequest, _planner_pb2.PlaceResponse]
+    """Finds room for gangs on a snapshot of the cluster, in the order given. A gang that does not fit takes no room."""
 
 @_typing.type_check_only
 class PlannerServiceAsyncStub(PlannerServiceStub):
-    """Computes what a set consists of. It keeps no state and never calls Kubernetes,
-    so every call is safe to repeat on any replica.
+    """Computes what a set consists of and where its gangs fit. It keeps no state and never calls
+    Kubernetes, so every call is safe to repeat on any replica.
 
     Errors carry a google.rpc.ErrorInfo in the domain "coppice.io". A set that breaks a rule is no
     error: the response lists the violations. INVALID_ARGUMENT with the reason MANIFEST_UNREADABLE means
-    that the manifest is not a JSON object.
+    that the manifest is not a JSON object; with PLACE_REQUEST_INVALID, that a PlaceRequest is malformed
+    or past a limit.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -59,14 +63,17 @@ class PlannerServiceAsyncStub(PlannerServiceStub):
     """Checks a set against every rule and reports all that it breaks."""
     Layout: _aio.UnaryUnaryMultiCallable[_planner_pb2.LayoutRequest, _planner_pb2.LayoutResponse]  # type: ignore[assignment]
     """Validates a set, resolves its defaults and names its groups, gangs and cliques."""
+    Place: _aio.UnaryUnaryMultiCallable[_planner_pb2.PlaceRequest, _planner_pb2.PlaceResponse]  # type: ignore[assignment]
+    """Finds room for gangs on a snapshot of the cluster, in the order given. A gang that does not fit takes no room."""
 
 class PlannerServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Computes what a set consists of. It keeps no state and never calls Kubernetes,
-    so every call is safe to repeat on any replica.
+    """Computes what a set consists of and where its gangs fit. It keeps no state and never calls
+    Kubernetes, so every call is safe to repeat on any replica.
 
     Errors carry a google.rpc.ErrorInfo in the domain "coppice.io". A set that breaks a rule is no
     error: the response lists the violations. INVALID_ARGUMENT with the reason MANIFEST_UNREADABLE means
-    that the manifest is not a JSON object.
+    that the manifest is not a JSON object; with PLACE_REQUEST_INVALID, that a PlaceRequest is malformed
+    or past a limit.
     """
 
     @_abc_1.abstractmethod
@@ -84,5 +91,13 @@ class PlannerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_planner_pb2.LayoutResponse, _abc.Awaitable[_planner_pb2.LayoutResponse]]:
         """Validates a set, resolves its defaults and names its groups, gangs and cliques."""
+
+    @_abc_1.abstractmethod
+    def Place(
+        self,
+        request: _planner_pb2.PlaceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_planner_pb2.PlaceResponse, _abc.Awaitable[_planner_pb2.PlaceResponse]]:
+        """Finds room for gangs on a snapshot of the cluster, in the order given. A gang that does not fit takes no room."""
 
 def add_PlannerServiceServicer_to_server(servicer: PlannerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,0 +1,178 @@
+"""What a pod asks of its node, as kube-scheduler counts it.
+
+The controller calls this on every pod event in the cluster, so equal results are one shared object.
+"""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import orjson
+
+from coppice.api import Json
+from coppice.api.quantities import parse_quantity
+
+ANY_ADDRESS = "0.0.0.0"
+UNIT = 1000
+"""One of anything, in thousandths."""
+
+Port = tuple[str, str, int]
+"""Protocol, address and number."""
+
+_INT64_MAX = 2**63 - 1
+_CACHE_SIZE = 16384
+_KEPT_FIELDS = (
+    "affinity",
+    "hostNetwork",
+    "nodeSelector",
+    "overhead",
+    "preemptionPolicy",
+    "priority",
+    "tolerations",
+    "topologySpreadConstraints",
+)
+# The kinds of volume that the scheduler's filters look at.
+_SCHEDULED_VOLUMES = frozenset(
+    {
+        "awsElasticBlockStore",
+        "azureDisk",
+        "azureFile",
+        "cinder",
+        "ephemeral",
+        "gcePersistentDisk",
+        "iscsi",
+        "persistentVolumeClaim",
+        "portworxVolume",
+        "rbd",
+        "vsphereVolume",
+    }
+)
+
+
+class Footprint(NamedTuple):
+    requests: tuple[tuple[str, int], ...]
+    """In thousandths, sorted by name, without zeros. Includes the pod's slot, "pods"."""
+    host_ports: tuple[Port, ...]
+    priority: int
+
+
+@lru_cache(maxsize=_CACHE_SIZE)
+def milli(quantity: str | float) -> int:
+    """In thousandths, rounded up and clamped to an int64. Raises ValueError."""
+    return max(-_INT64_MAX, min(math.ceil(parse_quantity(quantity) * UNIT), _INT64_MAX))
+
+
+def scheduling_view(pod_spec: Json) -> bytes:
+    """A PodSpec of only what matters to scheduling, as canonical JSON: equal for the pods of one template."""
+    view = {field: value for field in _KEPT_FIELDS if (value := pod_spec.get(field))}
+    host_network = "hostNetwork" in view
+    for field in ("containers", "initContainers"):
+        containers = [_container_view(container, host_network) for container in pod_spec.get(field) or ()]
+        if containers := [container for container in containers if container]:
+            view[field] = containers
+    if resources := _resources_view(pod_spec):
+        view["resources"] = resources
+    if any(not _SCHEDULED_VOLUMES.isdisjoint(volume) for volume in pod_spec.get("volumes") or ()):
+        view["volumes"] = [{"persistentVolumeClaim": {}}]
+    if pod_spec.get("resourceClaims"):
+        view["resourceClaims"] = [{}]
+    return _shared_view(orjson.dumps(view, option=orjson.OPT_SORT_KEYS))
+
+
+@lru_cache(maxsize=_CACHE_SIZE)
+def footprint(view: bytes) -> Footprint:
+    """Of a `scheduling_view`. Raises ValueError for a malformed quantity."""
+    spec = orjson.loads(view)
+    sidecars = [container for container in spec.get("initContainers", ()) if _is_sidecar(container)]
+    ports = {
+        (port["protocol"], port["hostIP"], port["hostPort"])
+        for container in (*spec.get("containers", ()), *sidecars)
+        for port in container.get("ports", ())
+    }
+    requests = _pod_requests(spec)
+    _add(requests, _amounts(spec.get("overhead")))
+    requests["pods"] = UNIT
+    counted = tuple(sorted((name, _counted(name, amount)) for name, amount in requests.items() if amount > 0))
+    return _shared_footprint(Footprint(counted, tuple(sorted(ports)), spec.get("priority", 0)))
+
+
+@lru_cache(maxsize=_CACHE_SIZE)
+def _shared_view(view: bytes) -> bytes:
+    return view
+
+
+@lru_cache(maxsize=_CACHE_SIZE)
+def _shared_footprint(value: Footprint) -> Footprint:
+    return value
+
+
+def _container_view(container: Json, host_network: bool) -> Json:
+    view: Json = {}
+    if resources := _resources_view(container):
+        view["resources"] = resources
+    ports = [
+        {
+            "protocol": port.get("protocol") or "TCP",
+            "hostIP": port.get("hostIP") or ANY_ADDRESS,
+            "hostPort": n,
+        }
+        for port in container.get("ports") or ()
+        if (n := port.get("hostPort") or (host_network and port.get("containerPort")))
+    ]
+    if ports:
+        view["ports"] = ports
+    if view and _is_sidecar(container):
+        view["restartPolicy"] = "Always"
+    return view
+
+
+def _resources_view(holder: Json) -> Json:
+    resources = holder.get("resources") or {}
+    return {field: amounts for field in ("requests", "limits") if (amounts := resources.get(field))}
+
+
+def _is_sidecar(container: Json) -> bool:
+    return container.get("restartPolicy") == "Always"
+
+
+def _pod_requests(spec: Json) -> dict[str, int]:
+    """The most that the containers need at any one time, unless the pod states its own amount."""
+    running: dict[str, int] = {}
+    starting: list[dict[str, int]] = []
+    for container in spec.get("initContainers", ()):
+        if _is_sidecar(container):
+            _add(running, _container_requests(container))
+        else:
+            starting.append(_add(_container_requests(container), running))
+    for container in spec.get("containers", ()):
+        _add(running, _container_requests(container))
+    for peak in starting:
+        for name, amount in peak.items():
+            running[name] = max(amount, running.get(name, 0))
+
+    own = spec.get("resources", {})
+    for name, amount in _amounts(own.get("limits")).items():
+        # Huge pages cannot be overcommitted, so their limit is their request whatever the containers ask.
+        if name not in running or name.startswith("hugepages-"):
+            running[name] = amount
+    return running | _amounts(own.get("requests"))
+
+
+def _container_requests(container: Json) -> dict[str, int]:
+    resources = container.get("resources", {})
+    return _amounts(resources.get("limits")) | _amounts(resources.get("requests"))
+
+
+def _amounts(quantities: Json | None) -> dict[str, int]:
+    return {name: milli(quantity) for name, quantity in (quantities or {}).items()}
+
+
+def _add(total: dict[str, int], amounts: dict[str, int]) -> dict[str, int]:
+    for name, amount in amounts.items():
+        total[name] = total.get(name, 0) + amount
+    return total
+
+
+def _counted(name: str, amount: int) -> int:
+    """The scheduler counts everything but CPU in whole units."""
+    return min(amount if name == "cpu" else -(-amount // UNIT) * UNIT, _INT64_MAX)
