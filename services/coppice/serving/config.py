@@ -1,25 +1,74 @@
 """The configuration file, one for all three services."""
 
+import difflib
+import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 import msgspec
-import yaml
+
+from coppice.api.documents import Document, DocumentError, read_documents
+from coppice.api.durations import parse_duration
+from coppice.serving.addresses import Address
 
 Positive = Annotated[int, msgspec.Meta(gt=0)]
+Text = Annotated[str, msgspec.Meta(min_length=1)]
+
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_EXPECTED = {"int": "a whole number", "float": "a number", "str": "text", "bool": "true or false"}
 
 
 class ConfigError(Exception):
-    """The file cannot be used; the message names the key."""
+    """The file cannot be used; the message names the file, the line, the key and the cause."""
 
 
-class Section(msgspec.Struct, rename="camel", forbid_unknown_fields=True, frozen=True):
+class Duration(float):
+    """Seconds, above zero. The file spells it as Go does: "20s", "1m30s"."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if (seconds := parse_duration(text)) <= 0:
+            raise ValueError(f"{text!r} is not above zero")
+        return cls(seconds)
+
+
+class _BadValue(Exception):
+    """Raised by a section about one of its keys."""
+
+    def __init__(self, key: str, cause: str) -> None:
+        super().__init__(cause)
+        self.key = key
+
+
+class Section(msgspec.Struct, rename="camel", frozen=True):
     pass
+
+
+class LeaderElection(Section, frozen=True):
+    # Empty for the namespace of the credentials.
+    namespace: str = ""
+    lease_duration: Duration = Duration(15)
+    renew_deadline: Duration = Duration(10)
+    retry_period: Duration = Duration(2)
+
+    def __post_init__(self) -> None:
+        lease, renew, retry = self.lease_duration, self.renew_deadline, self.retry_period
+        if self.namespace and not _NAMESPACE.fullmatch(self.namespace):
+            raise _BadValue("namespace", f"{self.namespace[:80]!r} is not a valid name for a namespace")
+        if lease > 3600:
+            raise _BadValue("leaseDuration", f"{lease:g}s is longer than the limit of 1h")
+        if lease <= renew:
+            raise _BadValue("leaseDuration", f"{lease:g}s must be longer than renewDeadline, {renew:g}s")
+        if renew <= 1.2 * retry:
+            raise _BadValue(
+                "renewDeadline", f"{renew:g}s must be longer than 1.2 times retryPeriod, {retry:g}s"
+            )
 
 
 class ControllerConfig(Section, frozen=True):
     max_concurrency: Positive = 32
-    init_image: Annotated[str, msgspec.Meta(min_length=1)] = "busybox:1.37"
+    init_image: Text = "busybox:1.37"
+    leader_election: LeaderElection = LeaderElection()
 
 
 class DeleterConfig(Section, frozen=True):
@@ -33,14 +82,79 @@ class DeleterConfig(Section, frozen=True):
 
 class Config(Section, frozen=True):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    tls_directory: Text | None = None
+    health_listen: Address | None = None
+    debug_listen: Address | None = None
+    metrics_listen: Address | None = None
     controller: ControllerConfig = ControllerConfig()
     deleter: DeleterConfig = DeleterConfig()
 
+    def __post_init__(self) -> None:
+        if self.debug_listen and not self.debug_listen.is_loopback:
+            raise _BadValue("debugListen", "it is plaintext, so its host must be loopback, such as 127.0.0.1")
+
 
 def load_config(path: Path | None) -> Config:
-    if path is None:
-        return Config()
     try:
-        return msgspec.convert(yaml.safe_load(path.read_bytes()) or {}, Config)
-    except (OSError, yaml.YAMLError, msgspec.ValidationError) as error:
-        raise ConfigError(f"{path}: {error}") from error
+        documents = read_documents(path) if path else []
+    except DocumentError as error:
+        raise ConfigError(str(error)) from error
+    if len(documents) > 1:
+        raise ConfigError(f"{documents[1].where()}: expected one document, found {len(documents)}")
+    config: Config = _read(documents[0], "", documents[0].value, Config) if documents else Config()
+    return config
+
+
+def _read(document: Document, key: str, value: object, kind: Any) -> Any:
+    try:
+        if not (isinstance(kind, type) and issubclass(kind, Section)):
+            return _convert(value, kind)
+        if not isinstance(value, dict):
+            raise ValueError(f"expected keys with values, found {_shown(value)}")
+        fields = {field.encode_name: field for field in msgspec.structs.fields(kind)}
+        for name in value:
+            if name not in fields:
+                close = difflib.get_close_matches(name[:80], fields, n=1, cutoff=0.7)
+                hint = f"did you mean {close[0]}?" if close else f"the keys here are {', '.join(fields)}"
+                raise _BadValue(name[:80], f"unknown key; {hint}")
+        # A key without a value keeps its default, as in a Kubernetes object.
+        return kind(
+            **{
+                fields[name].name: _read(document, _join(key, name), inner, fields[name].type)
+                for name, inner in value.items()
+                if inner is not None
+            }
+        )
+    except (_BadValue, ValueError) as error:
+        key = _join(key, error.key) if isinstance(error, _BadValue) else key
+        raise ConfigError(": ".join(filter(None, (document.where(key), key, str(error))))) from error
+
+
+def _convert(value: object, kind: Any) -> object:
+    if kind is Duration:
+        return Duration.parse(str(value))
+    if Address in get_args(kind):
+        return Address.parse(str(value))
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"expected {_expected(kind)}, found {_shown(value)}") from error
+
+
+def _expected(kind: Any) -> str:
+    if get_origin(kind) is Literal:
+        return f"one of {', '.join(get_args(kind))}"
+    if get_origin(kind) is Annotated:
+        plain, limits = get_args(kind)
+        return _expected(plain) + ("" if limits.gt is None else f" above {limits.gt}")
+    return _expected(get_args(kind)[0]) if get_args(kind) else _EXPECTED.get(kind.__name__, kind.__name__)
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, dict | list):
+        return "a list" if isinstance(value, list) else "keys with values"
+    return str(value).lower() if isinstance(value, bool) else repr(value)[:80]
+
+
+def _join(section: str, name: str) -> str:
+    return f"{section}.{name}" if section else name
