@@ -1,16 +1,20 @@
 """A channel on which every call has a deadline and carries the current trace."""
 
+import asyncio
 import contextlib
+import time
 from collections.abc import AsyncGenerator, Iterator
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import grpc
 from opentelemetry import propagate, trace
 
 from coppice_client._errors import translate
+from coppice_client.transport import TlsDirectory, require_loopback
 
 Request = TypeVar("Request")
 Response = TypeVar("Response")
+Stub = TypeVar("Stub")
 
 MAX_MESSAGE_BYTES = 64 << 20
 
@@ -31,24 +35,55 @@ _OPTIONS = (
 _tracer = trace.get_tracer("coppice_client")
 
 
-class Connection:
-    """Use with `async with`. Without `credentials` the connection is plaintext."""
+class Connection(Generic[Stub]):
+    """Use with `async with`. Without `tls` it is plaintext, and any address but loopback is refused."""
 
-    def __init__(
-        self, address: str, *, credentials: grpc.ChannelCredentials | None = None, timeout: float = 30
-    ) -> None:
+    # The DNS name that the server's certificate must have, whatever its address.
+    _IDENTITY: ClassVar[str]
+    _STUB: ClassVar[Any]
+
+    def __init__(self, address: str, *, tls: TlsDirectory | None = None, timeout: float = 30) -> None:
+        if not tls:
+            require_loopback(address)
+        self._address = address
+        self._tls = tls
         self._timeout = timeout
-        self._channel = (
-            grpc.aio.secure_channel(address, credentials, _OPTIONS)
-            if credentials
-            else grpc.aio.insecure_channel(address, _OPTIONS)
-        )
+        self._last_deadline = 0.0
+        self._retired: set[asyncio.Task[None]] = set()
+        self._open()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        for task in self._retired:
+            task.cancel()
+        await asyncio.gather(*self._retired, return_exceptions=True)
         await self._channel.close(None)
+
+    @property
+    def _stub(self) -> Stub:
+        # A channel keeps its certificates for life, so a rotation takes a new one.
+        if self._tls and self._tls.current() != self._certificates:
+            task = asyncio.create_task(_close_at(self._channel, self._last_deadline))
+            self._retired.add(task)
+            task.add_done_callback(self._retired.discard)
+            self._open()
+        return self._current_stub
+
+    def _open(self) -> None:
+        self._certificates = found = self._tls.current() if self._tls else None
+        if found:
+            credentials = grpc.ssl_channel_credentials(found.authorities, found.key, found.chain)
+            options = (*_OPTIONS, ("grpc.ssl_target_name_override", self._IDENTITY))
+            self._channel = grpc.aio.secure_channel(self._address, credentials, options)
+        else:
+            self._channel = grpc.aio.insecure_channel(self._address, _OPTIONS)
+        self._current_stub: Stub = self._STUB(self._channel)
+
+    def _allow(self, seconds: float) -> float:
+        self._last_deadline = max(self._last_deadline, time.monotonic() + seconds)
+        return seconds
 
     async def _call(
         self,
@@ -57,18 +92,25 @@ class Connection:
         timeout: float | None = None,
     ) -> Response:
         with _traced(request) as metadata:
-            return await method(request, timeout=timeout or self._timeout, metadata=metadata)
+            return await method(request, timeout=self._allow(timeout or self._timeout), metadata=metadata)
 
     async def _stream(
         self, method: "grpc.aio.UnaryStreamMultiCallable[Request, Response]", request: Request, timeout: float
     ) -> AsyncGenerator[Response]:
         with _traced(request) as metadata:
-            call = method(request, timeout=timeout, metadata=metadata)
+            call = method(request, timeout=self._allow(timeout), metadata=metadata)
             try:
                 async for response in call:
                     yield response
             finally:
                 call.cancel()
+
+
+async def _close_at(channel: grpc.aio.Channel, deadline: float) -> None:
+    try:
+        await asyncio.sleep(deadline - time.monotonic())
+    finally:
+        await channel.close(None)
 
 
 @contextlib.contextmanager

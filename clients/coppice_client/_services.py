@@ -1,7 +1,6 @@
 """One class for each service and one method for each RPC. proto/ documents the messages."""
 
 from collections.abc import AsyncGenerator
-from functools import cached_property
 
 from coppice_client._connection import Connection
 from coppice_client.v1 import (
@@ -14,12 +13,11 @@ from coppice_client.v1 import (
 )
 
 
-class Planner(Connection):
+class Planner(Connection["planner_pb2_grpc.PlannerServiceAsyncStub"]):
     """Validates sets, lays them out and places their gangs."""
 
-    @cached_property
-    def _stub(self) -> "planner_pb2_grpc.PlannerServiceAsyncStub":
-        return planner_pb2_grpc.PlannerServiceStub(self._channel)
+    _IDENTITY = "coppice-planner"
+    _STUB = planner_pb2_grpc.PlannerServiceStub
 
     async def validate(self, request: planner_pb2.ValidateRequest) -> planner_pb2.ValidateResponse:
         return await self._call(self._stub.Validate, request)
@@ -31,12 +29,11 @@ class Planner(Connection):
         return await self._call(self._stub.Place, request)
 
 
-class Controller(Connection):
+class Controller(Connection["controller_pb2_grpc.ControllerServiceAsyncStub"]):
     """Shows workloads as the controller sees them."""
 
-    @cached_property
-    def _stub(self) -> "controller_pb2_grpc.ControllerServiceAsyncStub":
-        return controller_pb2_grpc.ControllerServiceStub(self._channel)
+    _IDENTITY = "coppice-controller"
+    _STUB = controller_pb2_grpc.ControllerServiceStub
 
     async def list_workloads(
         self, request: controller_pb2.ListWorkloadsRequest
@@ -49,12 +46,11 @@ class Controller(Connection):
         return await self._call(self._stub.DescribeWorkload, request)
 
 
-class Deleter(Connection):
+class Deleter(Connection["deleter_pb2_grpc.DeleterServiceAsyncStub"]):
     """Runs and follows deletions."""
 
-    @cached_property
-    def _stub(self) -> "deleter_pb2_grpc.DeleterServiceAsyncStub":
-        return deleter_pb2_grpc.DeleterServiceStub(self._channel)
+    _IDENTITY = "coppice-deleter"
+    _STUB = deleter_pb2_grpc.DeleterServiceStub
 
     def run_cascade(
         self, request: deleter_pb2.RunCascadeRequest, *, timeout: float = 600

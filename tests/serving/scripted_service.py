@@ -6,6 +6,7 @@ import sys
 import grpc
 import structlog
 
+from coppice.serving.config import Config
 from coppice.serving.process import run_until_signal
 from coppice.serving.rpc import RpcError
 from coppice.serving.server import serving
@@ -46,7 +47,7 @@ async def main(listen):
     def register(server):
         deleter_pb2_grpc.add_DeleterServiceServicer_to_server(Scripted(), server)
 
-    async with serving(listen, deleter_pb2.DESCRIPTOR, register):
+    async with serving(listen, Config(), deleter_pb2.DESCRIPTOR, register):
         await asyncio.Future()
 
 

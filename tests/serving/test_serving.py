@@ -10,7 +10,9 @@ import pytest
 
 from coppice.sandbox.collector import collecting
 from coppice.sandbox.processes import Process, reserved_port
-from coppice.serving.server import ListenError, serving
+from coppice.serving.addresses import ListenError
+from coppice.serving.config import Config
+from coppice.serving.server import serving
 from coppice_client import CallError, Deleter
 from coppice_client.v1 import deleter_pb2
 from coppice_client.v1.deleter_pb2 import RunCascadeRequest, SweepRequest
@@ -141,7 +143,7 @@ async def test_the_callers_trace_runs_through_span_and_log(server, grpcurl):
 
 async def test_a_busy_port_is_refused(server):
     with pytest.raises(ListenError, match=server.address):
-        async with serving(server.address, deleter_pb2.DESCRIPTOR, lambda _: None):
+        async with serving(server.address, Config(), deleter_pb2.DESCRIPTOR, lambda _: None):
             pass
 
 

@@ -24,15 +24,21 @@ def serve(
 ) -> None:
     """Run one service against $KUBECONFIG or in-cluster credentials."""
     from coppice.kube.errors import CredentialsError
+    from coppice.serving.addresses import ListenError
     from coppice.serving.config import ConfigError, load_config
     from coppice.serving.process import run_until_signal
-    from coppice.serving.server import ListenError
+    from coppice.serving.server import checked_address
     from coppice.serving.telemetry import telemetry
+    from coppice_client.transport import TransportError, require_loopback
 
     if service is Service.CONTROLLER and not (planner and deleter):
         fail("the controller needs --planner and --deleter", code=2)
     try:
         settings = load_config(config)
+        checked_address(listen, settings)
+        if service is Service.CONTROLLER and not settings.tls_directory:
+            require_loopback(planner)
+            require_loopback(deleter)
         with telemetry(service, settings.log_level):
             if service is Service.PLANNER:
                 from coppice.planner.service import run_planner
@@ -48,3 +54,5 @@ def serve(
                 run_until_signal(run_controller(listen, settings, planner, deleter))
     except (ConfigError, CredentialsError, ListenError) as error:
         fail(str(error))
+    except TransportError as error:
+        fail(f"tlsDirectory: {error}")

@@ -7,37 +7,37 @@ import grpc
 from coppice.controller.counts import Tally
 from coppice.controller.decisions.child_status import gang_phase
 from coppice.controller.decisions.gates import base_of
-from coppice.controller.loop import ControlLoop
+from coppice.controller.leadership import Leadership
+from coppice.controller.metrics import reporting_gangs
 from coppice.controller.records import Resource
 from coppice.controller.workload import Workload
-from coppice.kube.client import Client
 from coppice.kube.credentials import load_credentials
 from coppice.kube.informer import Key
+from coppice.kube.lease import identity_of
 from coppice.serving.config import Config
 from coppice.serving.rpc import Context, RpcError
 from coppice.serving.server import serving
-from coppice_client import Deleter, Planner
+from coppice_client.transport import TlsDirectory
 from coppice_client.v1 import controller_pb2 as pb
 from coppice_client.v1 import controller_pb2_grpc
 
 
 async def run_controller(listen: str, config: Config, planner_address: str, deleter_address: str) -> None:
-    async with (
-        Client(load_credentials(), agent="coppice-controller") as client,
-        Planner(planner_address, timeout=10) as planner,
-        Deleter(deleter_address) as deleter,
-    ):
-        loop = ControlLoop(client, planner, deleter, config.controller)
-        register = partial(
-            controller_pb2_grpc.add_ControllerServiceServicer_to_server, ControllerService(loop)
-        )
-        async with serving(listen, pb.DESCRIPTOR, register):
-            await loop.run()
+    """Serves until cancelled."""
+    tls = TlsDirectory(config.tls_directory) if config.tls_directory else None
+    leadership = Leadership(load_credentials(), config.controller, tls, planner_address, deleter_address)
+    register = partial(
+        controller_pb2_grpc.add_ControllerServiceServicer_to_server, ControllerService(leadership)
+    )
+    with reporting_gangs(leadership.workloads):
+        # The address is held until the last write has ended, which is what makes it an identity.
+        async with serving(listen, config, pb.DESCRIPTOR, register) as address:
+            await leadership.run(identity_of(str(address)))
 
 
 class ControllerService(controller_pb2_grpc.ControllerServiceServicer):
-    def __init__(self, loop: ControlLoop) -> None:
-        self._loop = loop
+    def __init__(self, leadership: Leadership) -> None:
+        self._leadership = leadership
 
     async def ListWorkloads(
         self, request: pb.ListWorkloadsRequest, context: Context
@@ -66,11 +66,11 @@ class ControllerService(controller_pb2_grpc.ControllerServiceServicer):
         )
 
     def _workloads(self) -> dict[Key, Workload]:
-        if not self._loop.synced:
+        if (workloads := self._leadership.workloads()) is None:
             raise RpcError(
                 grpc.StatusCode.UNAVAILABLE, "NOT_READY", "this replica is not leading, or is still starting"
             )
-        return self._loop.caches.workloads
+        return workloads
 
 
 def _summary(workload: Workload, root: Resource) -> pb.Workload:

@@ -18,7 +18,7 @@ from coppice.kube.client import Client
 from coppice.kube.credentials import load_credentials
 from coppice.kube.limiter import Limiter
 from coppice.serving.config import Config
-from coppice.serving.rpc import Context, RpcError
+from coppice.serving.rpc import Context, RpcError, require_controller
 from coppice.serving.server import serving
 from coppice_client.v1 import deleter_pb2 as pb
 from coppice_client.v1 import deleter_pb2_grpc
@@ -37,6 +37,9 @@ class DeleterService(deleter_pb2_grpc.DeleterServiceServicer):
     async def RunCascade(
         self, request: pb.RunCascadeRequest, context: Context
     ) -> AsyncIterator[pb.RunCascadeResponse]:
+        # Also for a target that is being deleted: another propagation can turn orphans into garbage.
+        if request.propagation and not request.dry_run:
+            require_controller()
         ref = requests.parse_target(request)
         described = f"{ref.kind.name} {ref.namespace}/{ref.name}"
         with _api_errors():
@@ -70,6 +73,7 @@ class DeleterService(deleter_pb2_grpc.DeleterServiceServicer):
     async def DeleteVictims(
         self, request: pb.DeleteVictimsRequest, context: Context
     ) -> pb.DeleteVictimsResponse:
+        require_controller()
         guards, victims = requests.parse_victims(request)
         seconds = min(context.time_remaining() or _VICTIMS_SECONDS, _VICTIMS_SECONDS)
         with _api_errors():
@@ -107,7 +111,7 @@ async def run_deleter(listen: str, config: Config) -> None:
             deleter_pb2_grpc.add_DeleterServiceServicer_to_server(service, server)
 
         try:
-            async with serving(listen, pb.DESCRIPTOR, register):
+            async with serving(listen, config, pb.DESCRIPTOR, register):
                 try:
                     await sweeper.run()
                 finally:

@@ -5,7 +5,7 @@ The client neither retries nor limits concurrency: callers know which of the two
 """
 
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, Self
 from urllib.parse import quote, urlencode
@@ -19,6 +19,7 @@ from coppice.api import Json
 from coppice.api.kinds import Kind
 from coppice.kube import errors
 from coppice.kube.credentials import Credentials
+from coppice.kube.writes import WriteGate, never_resend_writes
 
 PatchType = Literal["merge", "strategic-merge", "json"]
 Propagation = Literal["Background", "Foreground", "Orphan"]
@@ -40,9 +41,18 @@ class Client:
     """Use with `async with`. Failures are raised as `errors.ApiError`.
 
     `metadata_only=True` asks for a reply with nothing but `metadata`, which is cheaper at both ends.
+    `may_write` is asked right before each write is sent; a no fails it as Transient.
     """
 
-    def __init__(self, credentials: Credentials, *, agent: str = "coppice", timeout: float = 30) -> None:
+    def __init__(
+        self,
+        credentials: Credentials,
+        *,
+        agent: str = "coppice",
+        timeout: float = 30,
+        may_write: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self.writes = WriteGate(may_write)
         self._credentials = credentials
         self._agent = agent
         self._timeout = aiohttp.ClientTimeout(total=timeout)
@@ -53,13 +63,11 @@ class Client:
         return self._credentials.namespace
 
     async def __aenter__(self) -> Self:
-        # No pool limit, so that watches and the Lease never queue behind bulk writes.
-        connector = aiohttp.TCPConnector(limit=0, ssl=self._credentials.tls)
         self._session = aiohttp.ClientSession(
-            connector=connector,
+            connector=self.writes.connector(self._credentials.tls),
             headers={"User-Agent": self._agent, "Accept-Encoding": "identity"},
             cookie_jar=aiohttp.DummyCookieJar(),
-            middlewares=(_never_resend_writes,),
+            middlewares=(never_resend_writes,),
         )
         return self
 
@@ -215,7 +223,7 @@ class Client:
         """Any JSON request. `path` must already be escaped."""
         data = None if body is None else orjson.dumps(body)
         headers = {"Accept": accept, "Content-Type": content_type}
-        with self._translated(method):
+        with self._translated(method), self.writes.counting(method):
             async with await self._send(method, path, query or {}, headers, data, self._timeout) as reply:
                 result: Json = orjson.loads(await reply.read())
                 return result
@@ -259,18 +267,6 @@ class Client:
             _REQUESTS.labels(method, 0).inc()
             cause = str(error) or type(error).__name__
             raise errors.Transient(f"no answer from {self._credentials.server}: {cause}") from error
-
-
-async def _never_resend_writes(
-    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
-    # After these two errors aiohttp repeats a PUT or DELETE unasked, when its reason may have lapsed.
-    try:
-        return await send(request)
-    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
-        if request.method == "GET":
-            raise
-        raise aiohttp.ClientConnectionError(str(error)) from error
 
 
 def _error_of(reply: aiohttp.ClientResponse, body: bytes) -> errors.ApiError:

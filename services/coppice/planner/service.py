@@ -42,7 +42,7 @@ async def run_planner(listen: str, config: Config) -> None:
     def register(server: grpc.aio.Server) -> None:
         planner_pb2_grpc.add_PlannerServiceServicer_to_server(PlannerService(), server)
 
-    async with serving(listen, planner_pb2.DESCRIPTOR, register):
+    async with serving(listen, config, planner_pb2.DESCRIPTOR, register):
         await asyncio.Event().wait()
 
 

@@ -11,6 +11,8 @@ from google.rpc import error_details_pb2, status_pb2
 from opentelemetry import propagate, trace
 from prometheus_client import Histogram
 
+from coppice.serving import access
+
 log = structlog.get_logger()
 _tracer = trace.get_tracer("coppice")
 _SECONDS = Histogram("coppice_rpc_duration_seconds", "Time to serve an RPC", ["method", "code"])
@@ -30,8 +32,18 @@ class RpcError(Exception):
         self.reason = reason
 
 
+def require_controller() -> None:
+    """Call it before deleting anything live."""
+    if not access.may_delete.get():
+        message = "only the controller may have a live object deleted, and never through the debug listener"
+        raise RpcError(grpc.StatusCode.PERMISSION_DENIED, "CALLER_MAY_NOT_DELETE", message)
+
+
 class Interceptor(grpc.aio.ServerInterceptor):
     """Handlers are coroutines, or async generators for a stream. Health and reflection pass untouched."""
+
+    def __init__(self, may_delete: access.Rule) -> None:
+        self._may_delete = may_delete
 
     async def intercept_service(
         self,
@@ -44,12 +56,12 @@ class Interceptor(grpc.aio.ServerInterceptor):
             return handler
 
         async def unary(request: object, context: Context) -> object:
-            async with _served(method, context):
+            async with _served(method, context, self._may_delete):
                 return await handler.unary_unary(request, context)
 
         async def stream(request: object, context: Context) -> None:
             async with (
-                _served(method, context),
+                _served(method, context, self._may_delete),
                 contextlib.aclosing(handler.unary_stream(request, context)) as responses,
             ):
                 async for response in responses:
@@ -62,7 +74,8 @@ class Interceptor(grpc.aio.ServerInterceptor):
 
 
 @contextlib.asynccontextmanager
-async def _served(method: str, context: Context) -> AsyncIterator[None]:
+async def _served(method: str, context: Context, may_delete: access.Rule) -> AsyncIterator[None]:
+    access.may_delete.set(may_delete(context))
     parent = propagate.extract(dict(context.invocation_metadata() or ()))
     started = time.monotonic()
     code = grpc.StatusCode.CANCELLED
