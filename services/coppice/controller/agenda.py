@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from coppice.controller.actions import Action, Create, Remove, RestartCliques, Subject
+from coppice.controller.actions import Action, Create, Patch, Remove, RestartCliques, Subject
 from coppice.kube.backoff import backoff
 
 # A failure that has not come back this long after its retry was due is no longer anyone's problem.
@@ -78,6 +78,10 @@ class Agenda:
         self.unconfirmed: set[Task] = set()
         self.blocked: dict[Task, str] = {}
         self.awaiting_layout: set[Task] = set()
+        # By task, the last patch that failed in a way that may have taken effect.
+        self.unanswered: dict[Task, Patch] = {}
+        # Until this time some removal or restart is in doubt.
+        self.doubts_end = 0.0
         self._waiting: defaultdict[Subject, set[Task]] = defaultdict(set)
         self._timers: dict[Task, float] = {}
         self._heap: list[tuple[float, Task]] = []
@@ -127,6 +131,8 @@ class Agenda:
 
     def succeed(self, task: Task, action: Action) -> None:
         self._free(task, action)
+        if (patch := self.unanswered.get(task)) and patch.subjects == action.subjects:
+            del self.unanswered[task]
         # Our own write comes back as an event, which marks a paced task at its pace.
         if task.concern not in PACED:
             self.mark(*task)
@@ -136,8 +142,10 @@ class Agenda:
     def fail(self, task: Task, action: Action, problem: Problem, now: float) -> None:
         self.end(task, action)
         if isinstance(action, Remove | RestartCliques):
-            self._in_doubt.update(dict.fromkeys(action.subjects, now + _DOUBT_SECONDS))
-            self.mark_at(task, now + _DOUBT_SECONDS)
+            self.doubts_end = now + _DOUBT_SECONDS
+            self._in_doubt.update(dict.fromkeys(action.subjects, self.doubts_end))
+        elif task.concern is Concern.PODS and isinstance(action, Patch) and not action.adopter:
+            self.unanswered[task] = action
         keys = _keys(action)
         key = keys[-1] if problem.refused else keys[0]
         old = self._setbacks.get(key)

@@ -16,6 +16,7 @@ from coppice.controller.actions import (
     WaitUntil,
     subject_of,
 )
+from coppice.controller.agenda import Concern, Task
 from coppice.controller.counts import Clique
 from coppice.controller.decisions.start_order import parents_are_ready
 from coppice.controller.records import Pod, Resource, number
@@ -35,6 +36,9 @@ def fill(workload: Workload, name: str, now: float) -> Iterator[Step]:
     resource = clique.resource
     if subject_of(resource) in workload.agenda.busy:
         yield WaitFor(subject_of(resource))
+        return
+    if move := _unanswered_move(workload, resource):
+        yield move
         return
     wanted = _accepted_replicas(workload, clique, resource)
     if wanted < resource.replicas:
@@ -89,6 +93,15 @@ def trim(workload: Workload, name: str, _now: float) -> Iterator[Step]:
         else:
             guard = workload.root if final else resource
             yield Remove(pod, (guard,), note=Note("SuccessfulDelete", f"Deleted Pod {pod.name}"))
+
+
+def _unanswered_move(workload: Workload, resource: Resource) -> Patch | None:
+    """A move to other names that may have landed is repeated, or an index could get a pod under each name."""
+    move = workload.agenda.unanswered.get(Task(Concern.PODS, resource.name))
+    if move is None or move.target.uid != resource.uid:
+        return None
+    shown = move.body["metadata"]["annotations"].items() <= resource.annotations.items()
+    return None if shown else Patch(resource, move.body)
 
 
 def _accepted_replicas(workload: Workload, clique: Clique, resource: Resource) -> int:

@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from coppice.api import labels
 from coppice.api.kinds import CLIQUE, GROUP
-from coppice.controller.actions import Note, Remove, Step, Subject, WaitForLayout, subject_of
+from coppice.controller.actions import Note, Remove, Step, Subject, WaitForLayout, WaitUntil, subject_of
 from coppice.controller.counts import Clique, Restart, Sum
 from coppice.controller.decisions.quorum import unit_is_available
 from coppice.controller.decisions.restarts import restart
@@ -46,6 +46,9 @@ def roll(workload: Workload, name: str, now: float) -> Iterator[Step]:
     update = Update.of(root)
     if plan.layout.update_on_delete or not update.open or update.hash != plan.layout.generation_hash:
         return
+    if workload.agenda.doubts_end > now:
+        # No event announces that a doubt has given its share of the budget back.
+        yield WaitUntil(workload.agenda.doubts_end)
     its_turn = update.replica == replica
     for each in plan.standalone_of.get(replica, ()):
         if (clique := workload.clique(each)) and clique.tally().outdated:
@@ -92,7 +95,7 @@ def _roll_group(
     for each in choose(map(unit, range(replicas)), replicas, budget):
         replica, members = each.item
         outdated = [name for name, clique in members.cliques.items() if clique.tally().outdated]
-        order = Restart(cause=f"update to generation {root.generation}", at=now)
+        order = Restart(cause=f"update to generation {root.generation} of {root.uid}", at=now)
         note = Note(
             "PodCliqueScalingGroupReplicaReplaced",
             f"Replacing replica {replica} of {group.name} to update it",
