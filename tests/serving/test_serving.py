@@ -92,7 +92,8 @@ async def test_a_bug_is_logged_and_marks_its_span(server, client):
     with pytest.raises(CallError):
         await unary(client, "crash")
     line = server.logged(event="handler failed")[-1]
-    assert "an internal detail" in line["exception"]
+    assert line["exception"].endswith("KeyError\n")
+    assert "scripted_service.py" in line["exception"]
     [span] = await eventually(lambda: [s for s in server.collector.spans if s.span_id == line["span_id"]])
     assert (span.failed, span.attributes["rpc.grpc.status_code"]) == (True, 13)
 

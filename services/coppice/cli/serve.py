@@ -23,6 +23,8 @@ def serve(
     deleter: Annotated[str, typer.Option(metavar="ADDR", help="The deleter, for the controller.")] = "",
 ) -> None:
     """Run one service against $KUBECONFIG or in-cluster credentials."""
+    import structlog
+
     from coppice.kube.errors import CredentialsError
     from coppice.serving.addresses import ListenError
     from coppice.serving.config import ConfigError, load_config
@@ -56,3 +58,7 @@ def serve(
         fail(str(error))
     except TransportError as error:
         fail(f"tlsDirectory: {error}")
+    except Exception:
+        # Python's own report would print the exception's message, which may quote a user's data.
+        structlog.get_logger().exception("crashed")
+        raise typer.Exit(1) from None

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 import grpc
 
 from coppice.deleter import requests
+from coppice.deleter.mistaken import is_mistaken
 from coppice.deleter.progress import object_ref
 from coppice.deleter.reader import Reader
 from coppice.deleter.registry import Registry
@@ -17,6 +18,7 @@ from coppice.kube import errors
 from coppice.kube.client import Client
 from coppice.kube.credentials import load_credentials
 from coppice.kube.limiter import Limiter
+from coppice.serving.access import may_delete
 from coppice.serving.config import Config
 from coppice.serving.rpc import Context, RpcError, require_controller
 from coppice.serving.server import serving
@@ -47,6 +49,9 @@ class DeleterService(deleter_pb2_grpc.DeleterServiceServicer):
             if not target.ref.uid:
                 message = f"{described} does not exist; give its UID to remove what it left"
                 raise RpcError(grpc.StatusCode.NOT_FOUND, "TARGET_NOT_FOUND", message)
+            if not (target.node or may_delete.get()) and await is_mistaken(self._api.reader, target):
+                message = f"the UID {ref.uid[:80]!r} is not that of {described}, but of another object"
+                raise RpcError(grpc.StatusCode.INVALID_ARGUMENT, "TARGET_MISTAKEN", message)
             if request.dry_run:
                 refs = await preview(self._api.reader, target, request.propagation)
                 summary = pb.Cascade(

@@ -102,11 +102,12 @@ class Sweeper:
                 result = await self._sweep_widely(namespace, set_name)
         except Exception as error:
             _FAILURES.inc()
-            log.warning("sweep failed", error=str(error), exc_info=not isinstance(error, errors.ApiError))
+            bug = not isinstance(error, errors.ApiError)
+            log.warning("sweep failed", error="internal error" if bug else str(error), exc_info=bug)
             raise
         if failed := [blocker for blocker in result.blockers if blocker.reason in ("Refused", "Retrying")]:
             _FAILURES.inc()
-            log.warning("sweep left garbage", name=failed[0].object.name, error=failed[0].message)
+            log.warning("sweep left garbage", name=failed[0].object.name, reason=failed[0].reason)
         return result
 
     async def _sweep_widely(self, namespace: str, set_name: str) -> pb.SweepResponse:

@@ -1,7 +1,7 @@
 """An asyncio Kubernetes client on plain dicts.
 
 The `kubernetes` package's models cost many times the JSON they wrap, so it supplies credentials only.
-The client neither retries nor limits concurrency: callers know which of the two is safe for them.
+The client neither retries, but for a rotated token, nor limits concurrency: callers know what is safe.
 """
 
 import contextlib
@@ -236,6 +236,8 @@ class Client:
         headers: dict[str, str],
         data: bytes | None,
         timeout: aiohttp.ClientTimeout,
+        *,
+        renew: bool = True,
     ) -> aiohttp.ClientResponse:
         credentials = self._credentials
         if authorization := credentials.authorization():
@@ -257,7 +259,11 @@ class Client:
         if reply.status < 300:
             return reply
         async with reply:
-            raise _error_of(reply, await reply.read())
+            error = _error_of(reply, await reply.read())
+        # A request that was not authenticated has had no effect.
+        if renew and reply.status == 401 and await credentials.authorization.replaces(authorization):
+            return await self._send(method, path, query, headers, data, timeout, renew=False)
+        raise error
 
     @contextlib.contextmanager
     def _translated(self, method: str) -> Iterator[None]:

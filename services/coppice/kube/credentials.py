@@ -1,10 +1,7 @@
 """Where the API server is and who we are, found as kubectl finds them."""
 
-import functools
 import os
 import ssl
-import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +9,7 @@ import yaml
 from kubernetes.client import Configuration
 from kubernetes.config import ConfigException, incluster_config, kube_config
 
+from coppice.kube.authorization import Authorization
 from coppice.kube.errors import CredentialsError
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -24,47 +22,54 @@ class Credentials:
     tls: ssl.SSLContext
     tls_server_name: str | None
     proxy: str | None
-    # Called for every request, which is how a rotated token is picked up.
-    authorization: Callable[[], str | None]
+    authorization: Authorization
 
 
 def load_credentials(kubeconfig: str | None = None, context: str | None = None) -> Credentials:
     """Reads `kubeconfig`, else $KUBECONFIG, else the pod's service account, else ~/.kube/config."""
-    configuration = Configuration()
     path = kubeconfig or os.environ.get("KUBECONFIG")
+    if not path and "KUBERNETES_SERVICE_HOST" not in os.environ:
+        path = "~/.kube/config"
     try:
-        if not path and "KUBERNETES_SERVICE_HOST" in os.environ:
-            incluster_config.load_incluster_config(configuration)
-            namespace = _POD_NAMESPACE.read_text().strip()
-        else:
-            path = path or "~/.kube/config"
-            namespace = _load_kubeconfig(path, context, configuration)
+        configuration, context, namespace = _load(path, context)
         tls = _tls_context(configuration)
     except (ConfigException, OSError, yaml.YAMLError, ValueError, TypeError, AttributeError) as error:
         raise CredentialsError(f"cannot load credentials from {path or 'the pod'}: {error}") from error
 
-    # Asking costs a fifth of a whole request's CPU, so the answer is kept until the second changes.
-    @functools.lru_cache(maxsize=1)
-    def header_at(_second: int) -> str | None:
+    def refresh() -> str | None:
         return configuration.auth_settings().get("BearerToken", {}).get("value")  # type: ignore[no-any-return]
 
-    def authorization() -> str | None:
-        return header_at(int(time.monotonic()))
+    def reload() -> str | None:
+        nonlocal configuration
+        # The file may have been pointed at another cluster, whose token must not be sent to this one.
+        if (loaded := _load(path, context)[0]).host == configuration.host:
+            configuration = loaded
+        return _header(configuration)
 
+    authorization = Authorization(_header(configuration), refresh, reload)
     server = configuration.host.rstrip("/")
     return Credentials(
         server, namespace, tls, configuration.tls_server_name, configuration.proxy, authorization
     )
 
 
-def _load_kubeconfig(path: str, context: str | None, configuration: Configuration) -> str:
-    """Fills `configuration` and returns the context's namespace."""
+def _load(path: str | None, context: str | None) -> tuple[Configuration, str | None, str]:
+    """From the pod if there is no path. Also returns the context's name and namespace."""
+    configuration = Configuration()
+    if not path:
+        incluster_config.load_incluster_config(configuration)
+        return configuration, None, _POD_NAMESPACE.read_text().strip()
     merged = kube_config.KubeConfigMerger(path).config
     if merged is None:
         raise ConfigException("no such file")
     loader = kube_config.KubeConfigLoader(merged, active_context=context, config_base_path=None)
     loader.load_and_set(configuration)
-    return str(loader.current_context["context"].get("namespace") or "default")
+    chosen = loader.current_context
+    return configuration, chosen["name"], str(chosen["context"].get("namespace") or "default")
+
+
+def _header(configuration: Configuration) -> str | None:
+    return configuration.api_key.get("BearerToken")  # type: ignore[no-any-return]
 
 
 def _tls_context(configuration: Configuration) -> ssl.SSLContext:

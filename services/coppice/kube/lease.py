@@ -108,6 +108,7 @@ class Election:
             except asyncio.CancelledError:
                 renewals.cancel()
                 self._renewed_at = -math.inf
+                log.info("draining")
                 drained = await drain()
                 raise
             finally:

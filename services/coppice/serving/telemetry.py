@@ -13,6 +13,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from structlog.typing import EventDict
 
+from coppice.serving.redaction import RedactingExporter, traceback_without_messages
+
 
 @contextlib.contextmanager
 def telemetry(service: str, log_level: str) -> Iterator[None]:
@@ -24,7 +26,7 @@ def telemetry(service: str, log_level: str) -> Iterator[None]:
         resource=detected.merge(Resource({"service.name": f"coppice-{service}"})) if named else detected
     )
     if exporter := _exporter():
-        provider.add_span_processor(BatchSpanProcessor(exporter))
+        provider.add_span_processor(BatchSpanProcessor(RedactingExporter(exporter)))
     trace.set_tracer_provider(provider)
     try:
         yield
@@ -50,6 +52,12 @@ def _otlp_setting(name: str) -> str | None:
     return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}")
 
 
+def _first_line(_logger: object, _method: str, event: EventDict) -> EventDict:
+    # On the other lines asyncio prints the task, with its exception's message.
+    event["event"] = str(event["event"]).partition("\n")[0]
+    return event
+
+
 def _configure_logs(service: str, level: str) -> None:
     def add_origin(_logger: object, _method: str, event: EventDict) -> EventDict:
         event["service"] = service
@@ -63,7 +71,7 @@ def _configure_logs(service: str, level: str) -> None:
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
         add_origin,
-        structlog.processors.format_exc_info,
+        structlog.processors.ExceptionRenderer(traceback_without_messages),
     ]
     renderer = structlog.processors.JSONRenderer()
     structlog.configure(
@@ -72,5 +80,7 @@ def _configure_logs(service: str, level: str) -> None:
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
     libraries = logging.StreamHandler(sys.stderr)
-    libraries.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=processors))
+    libraries.setFormatter(
+        structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=[_first_line, *processors])
+    )
     logging.basicConfig(level=logging.WARNING, handlers=[libraries])

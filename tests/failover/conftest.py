@@ -1,0 +1,1 @@
+from tests.support.replicas import replicas  # noqa: F401
