@@ -1,0 +1,52 @@
+"""The rest of Kubernetes: a scheduler, kubelets and the garbage collector, each one small step at a time."""
+
+from functools import partial
+
+from coppice.api import labels
+from coppice.api.kinds import POD
+from tests.decisions.facts import annotation, image, is_bound, is_live
+from tests.decisions.store import is_deleting, name_of, owner_of, uid_of
+
+# Images that never become ready.
+HANGS, CRASHES = "model:hangs", "model:crashes"
+
+_STARTING = {"phase": "Pending"}
+_READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+_CRASHING = {"phase": "Running", "containerStatuses": [{"lastState": {"terminated": {"exitCode": 1}}}]}
+
+
+class Cluster:
+    def __init__(self, store):
+        self.store = store
+        self.full = False
+        # Pod UIDs.
+        self.crashing = set()
+        self.stuck = set()
+
+    def steps(self):
+        """What could happen next. No two steps are about the same object."""
+        objects = self.store.objects
+        present = {None, *(uid_of(item) for items in objects.values() for item in items.values())}
+        for kind, items in objects.items():
+            for name, item in items.items():
+                if owner_of(item) not in present and not is_deleting(item):
+                    yield partial(self.store.delete, kind, name)
+                elif kind is POD and (step := self._next_for(item)):
+                    yield step
+
+    def _next_for(self, pod):
+        name = name_of(pod)
+        if is_deleting(pod):
+            return uid_of(pod) not in self.stuck and partial(self.store.erase, POD, name)
+        if not is_live(pod) or pod["spec"].get("schedulingGates"):
+            return None
+        if not is_bound(pod):
+            return not self.full and partial(self.store.patch, POD, name, {"spec": {"nodeName": "node"}})
+        status = self._status_of(pod)
+        return pod.get("status") != status and partial(self.store.write_status, POD, name, status)
+
+    def _status_of(self, pod):
+        waits = pod["spec"]["initContainers"] and not annotation(pod, labels.START)
+        if waits or image(pod["spec"]) == HANGS:
+            return _STARTING
+        return _CRASHING if image(pod["spec"]) == CRASHES or uid_of(pod) in self.crashing else _READY

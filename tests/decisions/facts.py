@@ -1,0 +1,120 @@
+"""What plain objects say, worked out without the controller's records, counts or hashes."""
+
+import json
+
+from coppice.api import labels
+from coppice.api.kinds import CLIQUE, GROUP, POD, POD_CLIQUE_SET
+from tests.decisions.store import is_deleting, name_of, owner_of, uid_of
+
+SET = "app"
+
+
+def label(item, key):
+    return item["metadata"].get("labels", {}).get(key)
+
+
+def annotation(item, key, default=None):
+    return item["metadata"].get("annotations", {}).get(key, default)
+
+
+def condition(item, kind):
+    conditions = item.get("status", {}).get("conditions", ())
+    return next((each["status"] for each in conditions if each["type"] == kind), None)
+
+
+def replicas(item):
+    return item["spec"]["replicas"]
+
+
+def minimum(item):
+    return min(item["spec"]["minAvailable"], replicas(item))
+
+
+def cycle_of(clique):
+    return json.loads(annotation(clique, labels.RESTART, "{}")).get("cycle", 0)
+
+
+def rank(pod):
+    return int(label(pod, labels.POD_INDEX))
+
+
+def image(pod_spec):
+    return pod_spec["containers"][0]["image"]
+
+
+def is_live(pod):
+    return not is_deleting(pod) and pod.get("status", {}).get("phase") not in ("Failed", "Succeeded")
+
+
+def is_bound(pod):
+    return "nodeName" in pod["spec"]
+
+
+def is_ready(pod):
+    return condition(pod, "Ready") == "True"
+
+
+def is_crashing(pod):
+    return "containerStatuses" in pod.get("status", {})
+
+
+class Facts:
+    """One moment of the cluster, or of a cache of it."""
+
+    def __init__(self, objects):
+        self.objects = {kind: dict(items) for kind, items in objects.items()}
+        self.root = objects[POD_CLIQUE_SET].get(SET)
+        self.groups = self._owned(GROUP, [self.root] if self.root else [])
+        self.cliques = self._owned(CLIQUE, [self.root, *self.groups.values()] if self.root else [])
+        self._pods = {}
+        for pod in filter(is_live, objects[POD].values()):
+            self._pods.setdefault(owner_of(pod), []).append(pod)
+
+    def _owned(self, kind, owners):
+        uids = set(map(uid_of, owners))
+        return {name: item for name, item in self.objects[kind].items() if owner_of(item) in uids}
+
+    def live_pods(self, clique):
+        return self._pods.get(uid_of(clique), [])
+
+    def pods(self, clique):
+        """Those that are wanted: live, within its count, and created since it was last restarted."""
+        cycle = cycle_of(clique)
+        return [
+            pod
+            for pod in self.live_pods(clique)
+            if rank(pod) < replicas(clique) and int(annotation(pod, labels.CYCLE, 0)) >= cycle
+        ]
+
+    def template(self, item):
+        """Of a clique or a group."""
+        template = self.root["spec"]["template"]
+        listed = (*template["cliques"], *template["podCliqueScalingGroups"])
+        return next(each for each in listed if name_of(item).endswith(f"-{each['name']}"))
+
+    def outdated(self, clique):
+        wanted = image(self.template(clique)["spec"]["podSpec"])
+        return [pod for pod in self.pods(clique) if image(pod["spec"]) != wanted]
+
+    def units(self, group):
+        """The members of each wanted replica of a group that has them all."""
+        units = {
+            index: [
+                self.cliques.get(f"{name_of(group)}-{index}-{each}") for each in group["spec"]["cliqueNames"]
+            ]
+            for index in range(min(replicas(group), 100))
+        }
+        return {index: members for index, members in units.items() if all(members)}
+
+    def is_available(self, clique):
+        return sum(map(is_ready, self.pods(clique))) >= minimum(clique)
+
+    def is_scheduled(self, clique):
+        return sum(map(is_bound, self.pods(clique))) >= minimum(clique)
+
+    def is_breached(self, clique):
+        return sum(is_bound(pod) and not is_crashing(pod) for pod in self.pods(clique)) < minimum(clique)
+
+    def is_controlled(self, item):
+        owners = (self.root, *self.groups.values(), *self.cliques.values()) if self.root else ()
+        return owner_of(item) in map(uid_of, owners)

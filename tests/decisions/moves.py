@@ -1,0 +1,208 @@
+"""What users and bad luck can do to a set. Each move returns a few words on what it did."""
+
+import copy
+
+from coppice.api.kinds import CLIQUE, GANG, GROUP, POD, POD_CLIQUE_SET, SERVICE
+from tests.decisions.cluster import CRASHES, HANGS
+from tests.decisions.facts import SET, is_bound, is_live, replicas
+from tests.decisions.safety import TERMINATION_DELAY
+from tests.decisions.store import name_of, owner_of, uid_of
+from tests.decisions.world import KINDS
+from tests.support.builders import clique, group, pod_clique_set
+
+GOOD = ("example.com/model:1", "model:2", "model:3")
+
+
+def random_set(rng):
+    def budget():
+        return {"maxUnavailable": rng.choice((1, 1, 2))}
+
+    manifest = pod_clique_set(
+        SET,
+        [
+            clique("front", rng.randint(2, 3), rng.randint(1, 2), rollingUpdate=budget()),
+            clique("leader", 1, 1),
+            clique("worker", 2, rng.randint(1, 2)),
+        ],
+        [group("model", ["leader", "worker"], rng.randint(2, 3), rng.randint(1, 2), rollingUpdate=budget())],
+        replicas=rng.randint(1, 2),
+        terminationDelay=f"{TERMINATION_DELAY}s",
+        cliqueStartupType=rng.choice(("CliqueStartupTypeAnyOrder", "CliqueStartupTypeInOrder")),
+    )
+    manifest["metadata"]["annotations"] = {"coppice.io/gang-scheduling": "false"}
+    return manifest
+
+
+def spec_of(world):
+    return copy.deepcopy(world.facts.root["spec"])
+
+
+def edit(world, spec):
+    world.store.patch(POD_CLIQUE_SET, SET, {"spec": spec})
+
+
+def _pick(world, *kinds, where=lambda item: True):
+    found = [(kind, item) for kind in kinds for _, item in sorted(world.store.objects[kind].items())]
+    return world.rng.choice([each for each in found if where(each[1])] or [(None, None)])
+
+
+def _pods(world):
+    """One running pod, or all of its clique's."""
+    _, pod = _pick(world, POD, where=lambda pod: is_live(pod) and is_bound(pod))
+    if pod is None or world.rng.random() < 0.5:
+        return [pod] if pod else []
+    pods = world.store.objects[POD].values()
+    return [each for each in pods if owner_of(each) == owner_of(pod) and is_live(each) and is_bound(each)]
+
+
+def change_version(world):
+    """With so few versions, many changes are rollbacks."""
+    spec, version = spec_of(world), world.rng.choice((*GOOD, *GOOD, HANGS, CRASHES))
+    chosen = world.rng.sample(spec["template"]["cliques"], world.rng.randint(1, 3))
+    for each in chosen:
+        each["spec"]["podSpec"]["containers"][0]["image"] = version
+    edit(world, spec)
+    return [each["name"] for each in chosen], version
+
+
+def change_template_count(world):
+    spec = spec_of(world)
+    template = spec["template"]
+    chosen = world.rng.choice([template["cliques"][0]["spec"], template["podCliqueScalingGroups"][0]])
+    chosen["replicas"] = world.rng.choice((0, 2, 3, 4))
+    edit(world, spec)
+    return chosen.get("name", "front"), chosen["replicas"]
+
+
+def switch_strategy(world):
+    strategy = world.rng.choice(("OnDelete", "RollingRecreate"))
+    edit(world, {"updateStrategy": {"type": strategy}})
+    return strategy
+
+
+def break_or_mend_spec(world):
+    broken = world.facts.root["spec"]["template"]["terminationDelay"] == "never"
+    edit(world, {"template": {"terminationDelay": f"{TERMINATION_DELAY}s" if broken else "never"}})
+    if not broken and world.rng.random() < 0.7:
+        world.run(world.rng.randint(1, 12))
+        return break_or_mend_spec(world)
+    return "mended" if broken else "broken"
+
+
+def scale(world):
+    kind, item = _pick(world, world.rng.choice((POD_CLIQUE_SET, GROUP, GROUP, CLIQUE, CLIQUE)))
+    if item is None:
+        return None
+    name, count = name_of(item), world.rng.randint(0, 2 if kind is POD_CLIQUE_SET else 4)
+    world.store.patch(kind, name, {"spec": {"replicas": count}})
+    if world.rng.random() < 0.4:
+        world.run(world.rng.randint(0, 5))
+        if world.store.get(kind, name):
+            world.store.patch(kind, name, {"spec": {"replicas": replicas(item)}})
+    return name, count
+
+
+def lose_pods(world):
+    remove = world.rng.choice((world.store.delete, world.store.erase))
+    for pod in _pods(world):
+        remove(POD, name_of(pod))
+
+
+def finish_pods(world):
+    for pod in _pods(world):
+        world.store.write_status(POD, name_of(pod), {"phase": world.rng.choice(("Failed", "Succeeded"))})
+
+
+def crash_pods(world):
+    world.cluster.crashing.update(map(uid_of, _pods(world)))
+
+
+def cure_pods(world):
+    world.cluster.crashing.clear()
+
+
+def stick_pods(world):
+    """They will never finish terminating."""
+    world.cluster.stuck.update(map(uid_of, _pods(world)))
+
+
+def fill_or_free_nodes(world):
+    world.cluster.full = world.rng.random() < 0.4
+    return world.cluster.full
+
+
+def delete_child(world):
+    kind, item = _pick(world, CLIQUE, GROUP, GANG, SERVICE)
+    if item:
+        world.store.delete(kind, name_of(item))
+
+
+def edit_child(world):
+    kind, body = world.rng.choice(
+        [
+            (CLIQUE, {"metadata": {"labels": {"edited": "by-hand"}}}),
+            (CLIQUE, {"spec": {"startsAfter": ["nothing"]}}),
+            (CLIQUE, {"spec": {"podSpec": {"containers": [{"name": "main", "image": "by-hand"}]}}}),
+            (GROUP, {"metadata": {"labels": {"edited": "by-hand"}}}),
+            (GANG, {"spec": {"podgroups": []}}),
+            (SERVICE, {"spec": {"selector": {"edited": "by-hand"}}}),
+        ]
+    )
+    if item := _pick(world, kind)[1]:
+        world.store.patch(kind, name_of(item), body)
+        # As someone would who wants the edit to take effect.
+        if kind is CLIQUE and world.rng.random() < 0.5:
+            world.run(world.rng.randint(0, 2))
+            for pod in world.facts.live_pods(item):
+                world.store.delete(POD, name_of(pod))
+
+
+def _orphan(store, kind, owner):
+    for each, items in store.objects.items():
+        for name in [name for name, item in items.items() if owner_of(item) == uid_of(owner)]:
+            store.patch(each, name, {"metadata": {"ownerReferences": None}})
+    store.erase(kind, name_of(owner))
+
+
+def orphan_child(world):
+    kind, item = _pick(world, CLIQUE, GROUP)
+    if item:
+        _orphan(world.store, kind, item)
+
+
+def orphan_and_reapply(world):
+    store, root = world.store, world.facts.root
+    _orphan(store, POD_CLIQUE_SET, root)
+    world.run(world.rng.randint(0, 6))
+    manifest = {key: root[key] for key in ("apiVersion", "kind", "spec")}
+    manifest["metadata"] = {"name": SET, "annotations": root["metadata"]["annotations"]}
+    store.create(POD_CLIQUE_SET, manifest)
+    return change_version(world) if world.rng.random() < 0.3 else None
+
+
+def change_faults(world):
+    faults, rng = world.faults, world.rng
+    faults.planner_down, faults.deleter_down = rng.random() < 0.15, rng.random() < 0.15
+    faults.failure_rate = rng.choice((0, 0.05, 0.2, 0.3))
+    faults.stalled = rng.choice((*KINDS, POD, POD, CLIQUE)) if rng.random() < 0.5 else None
+    return (
+        faults.planner_down,
+        faults.deleter_down,
+        faults.failure_rate,
+        faults.stalled and faults.stalled.name,
+    )
+
+
+def jump_clock(world):
+    world.store.now += world.rng.choice((2, 20, TERMINATION_DELAY + 2, TERMINATION_DELAY + 2, 700))
+
+
+def restart_controller(world):
+    world.restart()
+
+
+UNRELIABLE = (change_faults, change_faults, jump_clock, restart_controller)
+COUNTS = (scale, scale, change_template_count)
+VERSIONS = (change_version, change_version, change_version)
+FAILURES = (lose_pods, finish_pods, crash_pods, crash_pods, cure_pods, stick_pods, fill_or_free_nodes)
+MEDDLING = (delete_child, edit_child, orphan_child, orphan_and_reapply, break_or_mend_spec)

@@ -1,0 +1,242 @@
+"""What must hold at every write.
+
+No controller can know what its watches have yet to show, so harm done by others counts only once it has
+been seen. Harm that the controller did itself always counts, whether or not it has heard back.
+"""
+
+import contextlib
+from collections import Counter, defaultdict
+
+from coppice.api import labels
+from coppice.api.kinds import CLIQUE, GROUP, POD, POD_CLIQUE_SET
+from coppice.controller.agenda import Concern
+from tests.decisions.facts import (
+    Facts,
+    annotation,
+    cycle_of,
+    is_live,
+    is_ready,
+    label,
+    minimum,
+    rank,
+    replicas,
+)
+from tests.decisions.store import name_of, owner_of, uid_of
+
+TERMINATION_DELAY = 60
+
+
+def set_replica(item):
+    return int(label(item, labels.SET_REPLICA))
+
+
+def is_on_delete(root):
+    return root["spec"].get("updateStrategy", {}).get("type") == "OnDelete"
+
+
+def run_of(clique):
+    """A clique between two restarts."""
+    return uid_of(clique), cycle_of(clique)
+
+
+class Judge:
+    def __init__(self, store):
+        self.store = store
+        self.facts = Facts(store.objects)
+        # How often each kind of verdict was reached, to show that a walk gets there at all.
+        self.verdicts = Counter()
+        self._acting = None
+        # UIDs of the pods that an update has chosen while they were serving.
+        self._taken = set()
+        # The standalone cliques and group members that an update took down and that are not back yet.
+        self._short = {}
+        # By clique UID, the edits of the set that it has been restarted for.
+        self._updated_by = defaultdict(set)
+        self._has_run = set()
+        self._first_breached = {}
+        # By run, how often it has been seen whole. A breach after that is a new failure.
+        self._recoveries = Counter()
+        # By clique UID, the failed runs that it has been recycled for.
+        self._recycled_for = defaultdict(set)
+
+    @property
+    def actor(self):
+        return self._acting[0].concern.name if self._acting else "cluster"
+
+    @contextlib.contextmanager
+    def watching(self, task, action, seen):
+        """Writes made inside are the controller's, decided when its caches held `seen`."""
+        self._acting = task, action, seen
+        try:
+            yield
+        finally:
+            self._acting = None
+
+    def notify(self, kind, old, new):
+        before, self.facts = self.facts, Facts(self.store.objects)
+        if kind is POD and not old:
+            pods = filter(is_live, self.store.objects[POD].values())
+            twins = [name_of(pod) for pod in pods if pod["spec"]["hostname"] == new["spec"]["hostname"]]
+            assert len(twins) == 1, f"two live pods for one index: {twins}"
+        if self._acting and old:
+            self._judge(before, kind, old, new, *self._acting)
+        if kind in (POD, CLIQUE) or not (old and new) or old["spec"] != new["spec"]:
+            self._remember(name_of(new or old) if kind is not POD else label(new or old, labels.CLIQUE))
+
+    def at_rest(self):
+        """The controller has seen every recovery, so an earlier breach no longer excuses a recycle."""
+        for clique in self.facts.cliques.values():
+            if not self.facts.is_breached(clique):
+                self._first_breached.pop(run_of(clique), None)
+
+    def _remember(self, name):
+        facts = self.facts
+        if clique := facts.objects[CLIQUE].get(name):
+            if facts.is_scheduled(clique):
+                self._has_run.add(run_of(clique))
+            if facts.is_breached(clique):
+                self._first_breached.setdefault(run_of(clique), self.store.now)
+            else:
+                self._recoveries[run_of(clique)] += 1
+        self._short = {
+            name: replica
+            for name, replica in self._short.items()
+            if (clique := facts.cliques.get(name))
+            and _is_wanted(facts, clique)
+            and not is_on_delete(facts.root)
+            and sum(map(is_ready, facts.pods(clique))) < replicas(clique)
+        }
+
+    def _judge(self, before, kind, old, new, task, action, seen):
+        if kind is POD:
+            if is_live(old) and not (new and is_live(new)):
+                self._pod_deleted(before, old, seen)
+            elif new and owner_of(new) != owner_of(old):
+                self._taken.discard(uid_of(old))
+        elif kind is POD_CLIQUE_SET:
+            assert old["spec"] == new["spec"], "the user's spec was written to"
+            if old.get("status", {}).get("observedGeneration") != new["status"].get("observedGeneration"):
+                self._generation_observed(new, seen)
+        elif kind in (CLIQUE, GROUP) and not new:
+            self.verdicts["pruned"] += 1
+            assert not _is_wanted(before, old), f"{name_of(old)} is wanted and was deleted"
+        elif kind in (CLIQUE, GROUP) and replicas(old) != replicas(new):
+            template = seen.template(old)
+            count = template.get("spec", template)["replicas"]
+            applied = annotation(old, labels.TEMPLATE_REPLICAS)
+            assert replicas(new) == count != int(applied), f"the scaling of {name_of(old)} was undone"
+        elif kind is CLIQUE and cycle_of(old) != cycle_of(new):
+            assert cycle_of(new) > cycle_of(old), f"the restart of {name_of(old)} was taken back"
+            if task.concern is Concern.RECOVERY:
+                self._recycled(before, old, action, seen)
+            else:
+                self._unit_replaced(before, old, action, seen)
+
+    def _pod_deleted(self, before, pod, seen):
+        clique = before.cliques[label(pod, labels.CLIQUE)]
+        if pod not in before.pods(clique):
+            return
+        assert pod in before.outdated(clique), f"{name_of(pod)} is wanted and up to date, and was deleted"
+        assert not is_on_delete(before.root), f"{name_of(pod)} was replaced under OnDelete"
+        assert not label(clique, labels.GROUP), f"{name_of(pod)} was replaced without its group replica"
+        if is_ready(pod):
+            self.verdicts["pod replaced"] += 1
+            down = replicas(clique) - len(self._ranks_up(before, seen, clique) - {rank(pod)})
+            assert down <= _budget(before, clique), f"{down} pods of {name_of(clique)} are down"
+            self._taken.add(uid_of(pod))
+            self._take_turn(clique)
+
+    def _unit_replaced(self, before, clique, action, seen):
+        group = seen.groups[label(clique, labels.GROUP)]
+        index = label(clique, labels.GROUP_REPLICA)
+        members = [
+            each for name, each in seen.cliques.items() if name.startswith(f"{name_of(group)}-{index}-")
+        ]
+        assert any(map(seen.outdated, members)), f"{name_of(clique)} was restarted with nothing to update"
+        assert not is_on_delete(seen.root), f"{name_of(clique)} was restarted under OnDelete"
+        edit = uid_of(seen.root), seen.root["metadata"]["generation"]
+        self._updated_by[uid_of(clique)].add(edit)
+        included = {subject.name for subject in action.subjects}
+        for each in members:
+            assert name_of(each) in included or edit in self._updated_by[uid_of(each)], (
+                f"{name_of(clique)} was updated without {name_of(each)}"
+            )
+        up = {
+            each
+            for each, unit in seen.units(group).items()
+            if all(len(self._ranks_up(before, seen, member)) >= minimum(member) for member in unit)
+        }
+        if int(index) not in seen.units(group) or not all(map(seen.is_available, members)):
+            return
+        self._taken.update(map(uid_of, before.pods(clique)))
+        if int(index) in up and before.pods(clique):
+            self.verdicts["group replica replaced"] += 1
+            down = replicas(group) - len(up) + 1
+            assert down <= _budget(seen, group), f"{down} replicas of {name_of(group)} are down"
+            if before.root and before.root["spec"] == seen.root["spec"]:
+                self._take_turn(clique)
+
+    def _ranks_up(self, before, seen, clique):
+        pods = (*before.pods(clique), *seen.pods(clique))
+        return {rank(pod) for pod in pods if is_ready(pod) and uid_of(pod) not in self._taken}
+
+    def _take_turn(self, clique):
+        others = [name for name, replica in self._short.items() if replica != set_replica(clique)]
+        assert not others, f"{name_of(clique)} is updated while {others} are not back"
+        self._short[name_of(clique)] = set_replica(clique)
+
+    def _recycled(self, before, clique, action, seen):
+        self.verdicts["recycled"] += 1
+        failed = [
+            each
+            for each in (seen.cliques[patch.target.name] for patch in action.stages[-1])
+            if seen.is_breached(each)
+            and run_of(each) in self._has_run
+            and self.store.now - self._first_breached.get(run_of(each), self.store.now) >= TERMINATION_DELAY
+        ]
+        assert failed, f"{name_of(clique)} was recycled, and no recycle was due"
+        assert {set_replica(each) for each in failed} == {set_replica(clique)}
+        units = {(label(each, labels.GROUP), label(each, labels.GROUP_REPLICA)) for each in failed}
+        if (label(clique, labels.GROUP), label(clique, labels.GROUP_REPLICA)) not in units and all(
+            name for name, _ in units
+        ):
+            lost = Counter(name for name, _ in units)
+            spare = {name: replicas(group) - minimum(group) for name, group in seen.groups.items()}
+            assert any(lost[name] > spare[name] for name in lost), f"{name_of(clique)} could have been spared"
+        runs = {(run, self._recoveries[run]) for run in map(run_of, failed)}
+        earlier = self._recycled_for[uid_of(clique)]
+        running = any(map(is_ready, before.pods(clique)))
+        assert not (running and runs <= earlier), f"{name_of(clique)} was recycled twice for one failure"
+        earlier |= runs
+
+    def _generation_observed(self, root, seen):
+        """Dynamo takes a restart for finished once the generation is observed and the child looks updated."""
+        self.verdicts["generation observed"] += 1
+        facts = self.facts
+        assert root["status"]["observedGeneration"] <= root["metadata"]["generation"]
+        if root["status"]["observedGeneration"] < root["metadata"]["generation"]:
+            return
+        for name, child in (facts.cliques | facts.groups).items():
+            status = child.get("status", {})
+            current = status.get("observedGeneration") == child["metadata"]["generation"]
+            if current and _is_wanted(facts, child) and status["updatedReplicas"] == replicas(child):
+                units = facts.units(child).values() if name in facts.groups else [[child]]
+                old = [
+                    name_of(pod)
+                    for unit in units
+                    for clique in unit
+                    for pod in facts.outdated(clique)
+                    if is_ready(pod) and pod in seen.pods(clique)
+                ]
+                assert not old, f"the generation is observed while {name} passes {old} for updated"
+
+
+def _budget(facts, item):
+    return facts.template(item).get("rollingUpdate", {}).get("maxUnavailable", 1)
+
+
+def _is_wanted(facts, item):
+    if set_replica(item) >= replicas(facts.root):
+        return False
+    group = next((each for each in facts.groups.values() if uid_of(each) == owner_of(item)), None)
+    return group is None or int(label(item, labels.GROUP_REPLICA)) < replicas(group)

@@ -1,0 +1,114 @@
+"""Seeded random walks through the life of a set. COPPICE_WALKS=500 takes more of each kind."""
+
+import os
+import random
+
+import pytest
+from structlog.testing import capture_logs
+
+from coppice.api.kinds import POD, POD_CLIQUE_SET
+from tests.decisions import moves, settled
+from tests.decisions.moves import COUNTS, FAILURES, MEDDLING, UNRELIABLE, VERSIONS
+from tests.decisions.safety import TERMINATION_DELAY
+from tests.decisions.store import name_of
+from tests.decisions.world import World
+
+WALKS = int(os.environ.get("COPPICE_WALKS", "20"))
+MOVES_PER_WALK = 20
+
+# The moves of each kind of walk, and what its walks must have come across between them.
+KINDS_OF_WALK = {
+    "counts": ((*UNRELIABLE, *COUNTS), {"pruned"}),
+    "updates": ((*UNRELIABLE, *VERSIONS, moves.scale), {"pod replaced", "group replica replaced"}),
+    "failures": ((*UNRELIABLE, *FAILURES, moves.jump_clock, moves.jump_clock), {"recycled"}),
+    "strategies": ((*UNRELIABLE, *VERSIONS, moves.switch_strategy, moves.lose_pods), {"generation observed"}),
+    "meddling": (
+        (*UNRELIABLE, *MEDDLING, *MEDDLING, *VERSIONS, moves.scale, moves.lose_pods),
+        {"pod replaced"},
+    ),
+    "everything": ((*UNRELIABLE, *COUNTS, *VERSIONS, *FAILURES, *MEDDLING), {"recycled", "pod replaced"}),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS_OF_WALK)
+def test_a_set_comes_to_no_harm_and_converges(kind):
+    choices, expected = KINDS_OF_WALK[kind]
+    verdicts = set()
+    for seed in range(WALKS):
+        world = World(random.Random(f"{kind} {seed}"))
+        try:
+            walk(world, choices)
+        except AssertionError as error:
+            print(world.story())
+            error.add_note(f"seed {seed}")
+            raise
+        verdicts |= set(world.judge.verdicts)
+    assert expected <= verdicts
+    if kind == "counts":
+        assert not verdicts & {"recycled", "pod replaced", "group replica replaced"}
+
+
+def walk(world, choices):
+    rng = world.rng
+    random.seed(rng.random())  # The jitter of retries.
+    with capture_logs() as logs:
+        world.store.create(POD_CLIQUE_SET, moves.random_set(rng))
+        world.run(rng.choice((3, 30, 30)))
+        for _ in range(MOVES_PER_WALK):
+            move = rng.choice(choices)
+            world.note(f"{move.__name__}:")
+            world.note(f"{move.__name__} {move(world) or 'done'}")
+            world.run(rng.choice((0, 1, 3, 6, 12)))
+            if rng.random() < 0.2:
+                settled.check_index(world.controller.cache, world.store.now)
+            if rng.random() < 0.08:
+                pause(world)
+        recover(world, by_hand=moves.switch_strategy in choices)
+    assert not logs, "a decision failed"
+
+
+def pause(world):
+    """With the services back, even a set that cannot become ready comes to rest and tells the truth."""
+    world.note("pause")
+    vars(world.faults).update(vars(type(world.faults)()))
+    if world.settle(TERMINATION_DELAY * 1.5):
+        check_at_rest(world)
+
+
+def recover(world, by_hand):
+    world.note("recover")
+    vars(world.faults).update(vars(type(world.faults)()))
+    world.cluster.full = False
+    world.cluster.crashing.clear()
+    spec = moves.spec_of(world)
+    spec["template"]["terminationDelay"] = f"{TERMINATION_DELAY}s"
+    for clique in spec["template"]["cliques"]:
+        container = clique["spec"]["podSpec"]["containers"][0]
+        if container["image"] not in moves.GOOD:
+            container["image"] = moves.GOOD[0]
+    moves.edit(world, spec)
+    if by_hand:
+        # What OnDelete has left alone stays until someone deletes it.
+        world.settle(30)
+        facts = world.facts
+        for pod in [pod for clique in facts.cliques.values() for pod in facts.outdated(clique)]:
+            world.store.delete(POD, name_of(pod))
+    assert world.settle(3600), "it has not come to rest in an hour"
+    settled.check_finished(world.facts, check_at_rest(world))
+
+
+def check_at_rest(world):
+    settled.check_index(world.controller.cache, world.store.now)
+    assert not world.controller.workload.agenda.busy
+    world.judge.at_rest()
+    response = settled.layout_of(world.facts)
+    if response.violations:
+        return None
+    settled.check_layout(world.facts, response.layout)
+    settled.check_statuses(world.facts)
+    # A new controller decides everything afresh, so it also finds what the old one was never woken for.
+    world.note("restart at rest")
+    world.restart()
+    assert world.settle(3600)
+    assert not world.controller.actions, f"acted at rest: {[task for task, _ in world.controller.actions]}"
+    return response.layout
