@@ -197,7 +197,13 @@ INVALID = {
         "'front' after 'leader' after 'worker' after 'front'",
         None,
     ),
-    "two-schedulers": sets(f"{WORKER}.spec.podSpec.schedulerName", "other", "differs", "same schedulerName"),
+    "two-schedulers": sets(f"{WORKER}.spec.podSpec.schedulerName", "volcano", "differs", "same schedulerName"),
+    "unknown-scheduler": Invalid(
+        {"cliques": [clique("a", pod_spec={"schedulerName": "mine"})], GROUP: REMOVE},
+        f"{POD}.schedulerName",
+        "'mine' is not one of default-scheduler",
+        None,
+    ),
     "lpx": Invalid(
         {"cliques": [clique("a", pod_spec={"schedulerName": "lpx-scheduler"})], GROUP: REMOVE},
         f"{POD}.schedulerName",
@@ -382,7 +388,7 @@ VALID = {
     "longest-names": {f"{FRONT}.name": "x" * 41, f"{GROUP}.name": "y" * 35},
     "clique-named-as-group": {f"{FRONT}.name": "model"},
     "padded-index-cannot-collide": {f"{FRONT}.name": "model-01-worker"},
-    "any-scheduler": scheduled_by("my-scheduler"),
+    "coscheduling": scheduled_by("scheduler-plugins-scheduler"),
     "default-scheduler-spelled-out": {f"{POD}.schedulerName": "default-scheduler"},
     "kai": {**scheduled_by("kai-scheduler"), f"{WORKER}.labels": {KAI_QUEUE: "a"}},
     "volcano": {**scheduled_by("volcano"), "/metadata.annotations": {VOLCANO_QUEUE: "a"}},

@@ -3,7 +3,7 @@
 import pytest
 
 from coppice.api import labels
-from coppice.planner.hashes import template_hash
+from coppice.api.hashes import template_hash
 from coppice.planner.layout import lay_out
 from tests.api.manifests import FRONT, GROUP, HPA, LEADER, MAIN, POD, WORKER, edited
 from tests.support.builders import clique

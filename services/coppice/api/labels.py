@@ -37,6 +37,12 @@ RESTART = "coppice.io/restart"
 CYCLE = "coppice.io/cycle"
 # On a pod with start-order parents: set once they are ready.
 START = "coppice.io/start"
+# On a pod that has been admitted: the node on which room is reserved for it until it is bound.
+RESERVED_NODE = "coppice.io/reserved-node"
+# On a clique that Grove made: "<our template hash>=<Grove's hash for the same template>".
+INHERITED_HASH = "coppice.io/inherited-hash"
+# On a set, and the user's to write: "false" releases its pods without looking for room first.
+GANG_SCHEDULING = "coppice.io/gang-scheduling"
 
 WAIT_CONTAINER = "coppice-wait"
 START_VOLUME = "coppice-start"

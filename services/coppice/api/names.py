@@ -20,6 +20,14 @@ WAIT_CONTAINER = "coppice-wait"
 START_VOLUME = "coppice-start"
 
 DEFAULT_SCHEDULER = "default-scheduler"
+KAI_SCHEDULER = "kai-scheduler"
+VOLCANO_SCHEDULER = "volcano"
+# The name that scheduler-plugins' own chart gives its profile, and the plugin's.
+COSCHEDULERS = ("scheduler-plugins-scheduler", "coscheduling")
+SCHEDULERS = (DEFAULT_SCHEDULER, KAI_SCHEDULER, VOLCANO_SCHEDULER, *COSCHEDULERS)
+
+KAI_QUEUE_KEY = "kai.scheduler/queue"
+VOLCANO_QUEUE_KEY = "scheduling.grove.io/volcano-queue"
 
 
 def set_replica(set_name: str, index: int) -> str:

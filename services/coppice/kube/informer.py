@@ -24,6 +24,8 @@ log = structlog.get_logger()
 
 Record = TypeVar("Record")
 Key = tuple[str, str]
+# How often to ask for an optional resource that the server does not have.
+_ABSENT_SECONDS = 5
 
 
 class Informer(Generic[Record]):
@@ -31,6 +33,9 @@ class Informer(Generic[Record]):
 
     `old` is None for an addition and `new` for a removal. The two always have the same UID: an object
     that was replaced by a namesake while the watch was down is reported as removed, then added.
+
+    With `on_served` the resource is optional: while the server lacks it the store is empty and synced,
+    and the callback tells when it comes or goes.
     """
 
     def __init__(
@@ -45,7 +50,10 @@ class Informer(Generic[Record]):
         fields: str = "",
         metadata_only: bool = False,
         silence: float = 90,
+        on_served: Callable[[], None] | None = None,
     ) -> None:
+        self.served = False
+        self._on_served = on_served
         self.store: dict[Key, Record] = {}
         self.synced = asyncio.Event()
         self._client = client
@@ -85,6 +93,11 @@ class Informer(Generic[Record]):
             except errors.Expired:
                 listed = False
             except errors.ApiError as error:
+                if isinstance(error, errors.NotFound) and self._on_served:
+                    listed = False
+                    self._replace({}, served=False)
+                    await asyncio.sleep(_ABSENT_SECONDS)
+                    continue
                 # After a restore the server's versions may be behind ours; it says so with a 504.
                 listed = listed and error.code != 504
                 log.warning("watch failed", kind=self._kind.name, error=str(error))
@@ -106,15 +119,22 @@ class Informer(Generic[Record]):
                 key, identity = _identify(item)
                 unchanged = self._identities.get(key) == identity
                 listed[key] = identity, self.store[key] if unchanged else self._trim(item)
-        # Applied without yielding, so that nobody sees half of one snapshot and half of another.
+        self._replace(listed, served=True)
+        self._version = version
+        self._wake()
+
+    def _replace(self, listed: dict[Key, tuple[tuple[str, str], Record]], *, served: bool) -> None:
+        """Does not yield, so that nobody sees half of one snapshot and half of another."""
         for key in self.store.keys() - listed.keys():
             self._remove(key)
         for key, (identity, record) in listed.items():
             if self._identities.get(key) != identity:
                 self._put(key, identity, record)
-        self._version = version
-        self._wake()
         self.synced.set()
+        if served != self.served:
+            self.served = served
+            if self._on_served:
+                self._on_served()
 
     async def _watch(self) -> None:
         events = self._client.watch(

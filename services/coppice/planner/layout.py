@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 from coppice.api import Json
 from coppice.api.durations import parse_duration
+from coppice.api.hashes import generation_hash
 from coppice.planner import templates
 from coppice.planner.findings import Findings
 from coppice.planner.gangs import GangObject, ScaledWorkload
-from coppice.planner.hashes import generation_hash
 from coppice.planner.model import Clique, Workload
 from coppice.planner.validation import examine
 from coppice_client.v1.planner_pb2 import LayoutResponse, SetLayout

@@ -10,9 +10,6 @@ from coppice.api.durations import parse_duration
 from coppice.planner.findings import Findings, key_path, quote
 from coppice.planner.model import Clique, Group, Level, Scalable, Workload, entries
 
-_KAI_QUEUE = "kai.scheduler/queue"
-_VOLCANO_QUEUE = "scheduling.grove.io/volcano-queue"
-
 
 def check_rules(workload: Workload, findings: Findings) -> None:
     for check in (_metadata, _durations, _roles, _membership, _start_order, _scheduler, _topology, _claims):
@@ -175,43 +172,52 @@ def _scheduler(workload: Workload, findings: Findings) -> None:
         field = f"{clique.path}.spec.podSpec.schedulerName"
         if clique.scheduler == "lpx-scheduler":
             findings.add(field, "lpx-scheduler is not supported")
+        elif clique.scheduler not in names.SCHEDULERS:
+            findings.add(field, f"{quote(clique.scheduler)} is not one of {', '.join(names.SCHEDULERS)}")
         elif clique.scheduler != workload.scheduler:
             message = f"{quote(clique.scheduler)} differs from the first clique's {quote(workload.scheduler)}"
             findings.add(field, message)
-    if workload.scheduler == "kai-scheduler":
+    if workload.scheduler == names.KAI_SCHEDULER:
         _kai_queue(workload, findings)
-    elif workload.scheduler == "volcano":
-        _volcano(workload, findings)
+    elif workload.scheduler == names.VOLCANO_SCHEDULER:
+        _volcano_queue(workload, findings)
+    if workload.scheduler in (names.VOLCANO_SCHEDULER, *names.COSCHEDULERS):
+        for level in workload.levels:
+            if level.constraint is not None:
+                findings.add(
+                    f"{level.path}.topologyConstraint", f"is not supported with {workload.scheduler}"
+                )
 
 
 def _kai_queue(workload: Workload, findings: Findings) -> None:
     queue = ""
     for path, owner in (("metadata", workload.metadata), *((c.path, c.fields) for c in workload.cliques)):
-        field = "labels" if owner.get("labels", {}).get(_KAI_QUEUE) else "annotations"
-        stated = owner.get(field, {}).get(_KAI_QUEUE)
+        field = "labels" if owner.get("labels", {}).get(names.KAI_QUEUE_KEY) else "annotations"
+        stated = owner.get(field, {}).get(names.KAI_QUEUE_KEY)
         queue = queue or stated
         if stated and stated != queue:
             message = f"{quote(stated)} differs from {quote(queue)}; a set has one queue"
-            findings.add(key_path(f"{path}.{field}", _KAI_QUEUE), message)
+            findings.add(key_path(f"{path}.{field}", names.KAI_QUEUE_KEY), message)
     if not queue:
         findings.add(
-            key_path("metadata.labels", _KAI_QUEUE), "is required with kai-scheduler, here or on a clique"
+            key_path("metadata.labels", names.KAI_QUEUE_KEY),
+            "is required with kai-scheduler, here or on a clique",
         )
 
 
-def _volcano(workload: Workload, findings: Findings) -> None:
-    own = workload.metadata.get("annotations", {}).get(_VOLCANO_QUEUE)
-    stated = [("metadata", own), *((c.path, c.annotations.get(_VOLCANO_QUEUE)) for c in workload.cliques)]
+def _volcano_queue(workload: Workload, findings: Findings) -> None:
+    own = workload.metadata.get("annotations", {}).get(names.VOLCANO_QUEUE_KEY)
+    stated = [
+        ("metadata", own),
+        *((c.path, c.annotations.get(names.VOLCANO_QUEUE_KEY)) for c in workload.cliques),
+    ]
     expected = own or stated[1][1] or "default"
     for path, queue in stated:
-        field = key_path(f"{path}.annotations", _VOLCANO_QUEUE)
+        field = key_path(f"{path}.annotations", names.VOLCANO_QUEUE_KEY)
         if queue and (len(queue) > 253 or not re.fullmatch(names.DNS_SUBDOMAIN, queue)):
             findings.add(field, f"{quote(queue)} is not a valid name for a queue")
         elif path != "metadata" and (resolved := queue or own or "default") != expected:
             findings.add(field, f"{quote(resolved)} differs from {quote(expected)}; a set has one queue")
-    for level in workload.levels:
-        if level.constraint is not None:
-            findings.add(f"{level.path}.topologyConstraint", "is not supported with volcano")
 
 
 def _topology(workload: Workload, findings: Findings) -> None:

@@ -6,7 +6,7 @@ import orjson
 
 from coppice.api import Json, labels
 from coppice.api.durations import parse_duration
-from coppice.planner.hashes import template_hash
+from coppice.api.hashes import template_hash
 from coppice.planner.model import Clique, Group, Level, Scalable, Workload, containers
 from coppice_client.v1.planner_pb2 import CliqueTemplate, GroupTemplate, Pack, RollingUpdate
 

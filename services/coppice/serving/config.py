@@ -68,6 +68,9 @@ class LeaderElection(Section, frozen=True):
 class ControllerConfig(Section, frozen=True):
     max_concurrency: Positive = 32
     init_image: Text = "busybox:1.37"
+    gang_scheduling: bool = True
+    when_nothing_fits: Literal["auto", "wait", "release"] = "auto"
+    bind_deadline: Duration = Duration(20)
     leader_election: LeaderElection = LeaderElection()
 
 
