@@ -7,6 +7,7 @@ import orjson
 
 from coppice.api import Json, limits
 from coppice.planner.layout import lay_out
+from coppice.planner.placement import InvalidRequest, place
 from coppice.planner.validation import validate
 from coppice.serving.config import Config
 from coppice.serving.rpc import Context, RpcError
@@ -15,6 +16,8 @@ from coppice_client.v1 import planner_pb2, planner_pb2_grpc
 from coppice_client.v1.planner_pb2 import (
     LayoutRequest,
     LayoutResponse,
+    PlaceRequest,
+    PlaceResponse,
     ValidateRequest,
     ValidateResponse,
     Violation,
@@ -34,6 +37,12 @@ class PlannerService(planner_pb2_grpc.PlannerServiceServicer):
         return await asyncio.to_thread(
             lay_out, _parse(request.manifest), request.group_replicas, request.clique_replicas
         )
+
+    async def Place(self, request: PlaceRequest, context: Context) -> PlaceResponse:
+        try:
+            return await asyncio.to_thread(place, request)
+        except InvalidRequest as error:
+            raise RpcError(grpc.StatusCode.INVALID_ARGUMENT, "PLACE_REQUEST_INVALID", str(error)) from error
 
 
 async def run_planner(listen: str, config: Config) -> None:

@@ -1,0 +1,182 @@
+"""Arranges some of a gang's pods for the search: a block for each constraint, a batch for each shape."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+from coppice.planner.placement.demand import Gang, Pods, Scope
+from coppice.planner.placement.shapes import LabelPairs, Shape, Shapes
+from coppice.planner.placement.topology import Topology
+
+Count = Callable[[Pods], int]
+Rank = tuple[int, int, int]
+
+
+@dataclass(eq=False, slots=True)
+class Batch:
+    """Pods of one shape under the same constraints."""
+
+    shape: Shape
+    parts: list[tuple[Pods, int]] = field(default_factory=list)
+    size: int = 0
+    """The parts, and then the pods that are only hoped for."""
+    signature: int = 0
+    rank: Rank = (0, 0, 0)
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    area: int
+    """The domain that it is confined to already."""
+    required: int
+    """The depth at which it has yet to choose a domain, like `preferred`; 0 for none."""
+    preferred: int
+    anchors: list[int]
+    items: list["Block | Batch"]
+    """The hardest to place come first."""
+    totals: dict[Shape, int]
+    size: int
+    growing: bool
+    """More pods will follow it, so it wants the roomiest domain and not the tightest."""
+    prefers: bool
+    """It has a preferred domain, or a block inside it has."""
+    signature: int
+    """Equal for two blocks that fit in the same places."""
+    rank: Rank
+
+
+class Arranger:
+    def __init__(self, shapes: Shapes, domains: dict[str, dict[str, str]]) -> None:
+        self._shapes = shapes
+        self._domains = domains
+        self._last_nodes: dict[str, int] = {}
+        self._signatures: dict[object, int] = {}
+
+    def arrange(self, gang: Gang, count: Count, hope: Count | None = None) -> Block | None:
+        """`count` of each demand, and `hope` more wherever that can guide the choice of a domain."""
+        return self._block(gang.topology, gang.scope, count, hope, frozenset(), choosing=False)[0]
+
+    def settle(self, topology: Topology, scope: Scope) -> list[int]:
+        """Gives each scope with a placed pod its domain, for all gangs that name it. Returns the nodes."""
+        nodes = [node for pods in scope.pods for node in pods.nodes]
+        for child in scope.children:
+            nodes += self.settle(topology, child)
+        if nodes and scope.required and not scope.labels:
+            scope.labels = topology.labels(topology.paths[nodes[0]][scope.required])
+            if scope.id:
+                self._domains[scope.id] = scope.labels
+        if nodes and scope.preferred:
+            scope.anchors += nodes
+            if scope.id:
+                self._last_nodes[scope.id] = nodes[-1]
+        return nodes
+
+    def _block(
+        self,
+        topology: Topology,
+        scope: Scope,
+        count: Count,
+        hope: Count | None,
+        confines: LabelPairs,
+        *,
+        choosing: bool,
+    ) -> tuple[Block | None, bool]:
+        """Also says whether pods beneath the scope were left out."""
+        area, required = self._area(topology, scope)
+        if area is None:
+            # The domain has no nodes, or dates from other levels: its labels still say where pods may go.
+            area, confines = topology.root, confines.union(scope.labels.items())
+        chooses = bool(required or scope.preferred)
+        choosing = choosing or chooses
+        batches, left_out = self._batches(scope, count, hope if choosing else None, confines)
+        items: list[Block | Batch] = [*batches]
+        for child in scope.children:
+            if choosing or not child.later:
+                block, more = self._block(topology, child, count, hope, confines, choosing=choosing)
+                left_out = left_out or more
+                if block:
+                    items.append(block)
+        if not items:
+            return None, left_out
+        if len(items) == 1 and isinstance(items[0], Block) and not chooses and area == topology.root:
+            return items[0], left_out
+        return self._assemble(topology, scope, area, required, items, chooses and left_out), left_out
+
+    def _area(self, topology: Topology, scope: Scope) -> tuple[int | None, int]:
+        """Where the scope must stay, and the depth at which it still has a choice."""
+        if scope.required and not scope.labels:
+            scope.labels = self._domains.get(scope.id, scope.labels)
+        if scope.labels:
+            return topology.find(scope.labels), 0
+        if not scope.required or not scope.children:
+            return topology.root, scope.required
+        # A scope inside that has its domain leaves this one no other choice.
+        path = max(
+            (topology.paths[each] for each in self._inner_domains(topology, scope)), key=len, default=()
+        )
+        if len(path) > scope.required:
+            return path[scope.required], 0
+        return (path[-1] if path else topology.root), scope.required
+
+    def _inner_domains(self, topology: Topology, scope: Scope) -> Iterator[int]:
+        for child in scope.children:
+            if not child.later:
+                labels = child.labels or self._domains.get(child.id)
+                if labels and (domain := topology.find(labels)) is not None:
+                    yield domain
+                yield from self._inner_domains(topology, child)
+
+    def _batches(
+        self, scope: Scope, count: Count, hope: Count | None, confines: LabelPairs
+    ) -> tuple[list[Batch], bool]:
+        batches: dict[Shape, Batch] = {}
+        left_out = False
+        for pods in scope.pods:
+            counted = 0 if pods.later else count(pods)
+            size = counted + (hope(pods) if hope else 0)
+            left_out = left_out or len(pods.nodes) + size < pods.required + pods.extra
+            if size:
+                shape = self._shapes.confined(pods.shape, confines) if confines else pods.shape
+                batch = batches.get(shape) or batches.setdefault(shape, Batch(shape))
+                batch.size += size
+                batch.parts.append((pods, counted))
+        for shape, batch in batches.items():
+            batch.signature = self._signature((shape, batch.size))
+            batch.rank = (3, shape.slots, -batch.size)
+        return list(batches.values()), left_out
+
+    def _assemble(
+        self,
+        topology: Topology,
+        scope: Scope,
+        area: int,
+        required: int,
+        items: list[Block | Batch],
+        growing: bool,
+    ) -> Block:
+        items.sort(key=attrgetter("rank"))
+        totals: dict[Shape, int] = {}
+        prefers = bool(scope.preferred)
+        for item in items:
+            if isinstance(item, Batch):
+                totals[item.shape] = totals.get(item.shape, 0) + item.size
+            else:
+                prefers = prefers or item.prefers
+                for shape, size in item.totals.items():
+                    totals[shape] = totals.get(shape, 0) + size
+        anchors = scope.anchors
+        if not anchors and scope.id in self._last_nodes:
+            anchors = [self._last_nodes[scope.id]]
+        contents = tuple(sorted([item.signature for item in items]))
+        signature = self._signature(
+            (topology, area, required, scope.preferred, growing, not anchors, contents)
+        )
+        size = sum(totals.values())
+        freedom = 0 if area != topology.root else 1 if required else 2
+        rank = (freedom, min([item.rank[1] for item in items]), -size)
+        return Block(
+            area, required, scope.preferred, anchors, items, totals, size, growing, prefers, signature, rank
+        )
+
+    def _signature(self, key: object) -> int:
+        return self._signatures.setdefault(key, len(self._signatures))

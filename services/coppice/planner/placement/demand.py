@@ -1,0 +1,145 @@
+"""Reads and checks the gangs of a request. A scope without a constraint dissolves into its parent."""
+
+from dataclasses import dataclass, field
+
+from coppice.api.limits import MAX_TOPOLOGY_LEVELS
+from coppice.planner.placement import limits
+from coppice.planner.placement.cluster import Cluster
+from coppice.planner.placement.limits import InvalidRequest, check_limit
+from coppice.planner.placement.shapes import Shape, Shapes
+from coppice.planner.placement.topology import Levels, Topology
+from coppice_client.v1 import planner_pb2
+
+
+@dataclass(eq=False, slots=True)
+class Pods:
+    id: str
+    shape: Shape
+    required: int
+    extra: int
+    later: bool
+    siblings: list[int]
+    """The nodes of the scope's other pods."""
+    nodes: list[int] = field(default_factory=list)
+    """Where they have been placed so far."""
+
+    @property
+    def unplaced(self) -> int:
+        return 0 if self.later else self.required + self.extra - len(self.nodes)
+
+
+@dataclass(eq=False, slots=True)
+class Scope:
+    id: str
+    required: int
+    """A depth in the topology, like `preferred`; 0 for none."""
+    preferred: int
+    labels: dict[str, str]
+    """Of its domain, once it has one."""
+    anchors: list[int]
+    later: bool
+    pods: list[Pods] = field(default_factory=list)
+    children: list["Scope"] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class Gang:
+    id: str
+    topology: Topology
+    scope: Scope
+    pods: list[Pods] = field(default_factory=list)
+    """Without those of later scopes."""
+    obstacle: str = ""
+    """Why no room would do."""
+    caveats: set[str] = field(default_factory=set)
+
+    @property
+    def priority(self) -> int:
+        return max((pods.shape.priority for pods in self.pods), default=0)
+
+
+class GangReader:
+    def __init__(self, cluster: Cluster, shapes: Shapes) -> None:
+        self.domains: dict[str, dict[str, str]] = {}
+        """The labels of every scope that arrived with a domain, by its id."""
+        self._cluster = cluster
+        self._shapes = shapes.listed
+        self._topologies: dict[Levels, Topology] = {}
+        self._gang_ids: set[str] = set()
+        self._scope_ids: set[str] = set()
+        self._pod_count = 0
+
+    def read(self, demand: planner_pb2.GangDemand) -> Gang:
+        if not demand.id or demand.id in self._gang_ids:
+            raise InvalidRequest(f"every gang needs an id of its own, and {demand.id!r} is not")
+        self._gang_ids.add(demand.id)
+        self._scope_ids.clear()
+        try:
+            gang = Gang(demand.id, self._topology(demand), Scope("", 0, 0, {}, [], later=False))
+            self._read_scope(demand.scope, gang, gang.scope, later=False, choosing=False, depth=1)
+            if len({pods.id for pods in gang.pods}) < len(gang.pods):
+                raise InvalidRequest("two pod demands have the same id")
+        except InvalidRequest as error:
+            raise InvalidRequest(f"gang {demand.id!r}: {error}") from None
+        return gang
+
+    def _topology(self, demand: planner_pb2.GangDemand) -> Topology:
+        check_limit(len(demand.levels), MAX_TOPOLOGY_LEVELS, "levels")
+        levels = tuple([(level.domain, level.key) for level in demand.levels])
+        if levels not in self._topologies:
+            if not all(name and key for name, key in levels) or len(dict(levels)) < len(levels):
+                raise InvalidRequest("every level needs a key, and a domain of its own")
+            cells = (len(self._topologies) + 1) * MAX_TOPOLOGY_LEVELS * len(self._cluster.nodes)
+            check_limit(cells, limits.MAX_TABLE_CELLS, "pairs of a node and a topology's level")
+            self._topologies[levels] = Topology(self._cluster, levels)
+        return self._topologies[levels]
+
+    def _read_scope(
+        self, message: planner_pb2.Scope, gang: Gang, scope: Scope, *, later: bool, choosing: bool, depth: int
+    ) -> None:
+        """`choosing` says that some scope above has a domain to choose, which a later scope could guide."""
+        check_limit(depth, limits.MAX_SCOPE_DEPTH, "nested scopes")
+        later = later or message.later
+        if later and not choosing:
+            return
+        numbers = self._cluster.numbers
+        anchors = [numbers[name] for name in message.anchors if name in numbers] if message.anchors else []
+        if message.HasField("pack") or message.domain:
+            own = self._constrained(message, gang, anchors, later)
+            if own.required or own.preferred or own.labels:
+                scope.children.append(own)
+                scope = own
+                choosing = choosing or bool(own.preferred) or not own.labels
+        for demand in message.pods:
+            pods = self._read_pods(demand, later, anchors)
+            scope.pods.append(pods)
+            if not later:
+                gang.pods.append(pods)
+        for child in message.children:
+            self._read_scope(child, gang, scope, later=later, choosing=choosing, depth=depth + 1)
+
+    def _constrained(self, message: planner_pb2.Scope, gang: Gang, anchors: list[int], later: bool) -> Scope:
+        name, pack, depths = message.id, message.pack, gang.topology.depths
+        labels = dict(message.domain) if message.domain else {}
+        if name and not later:
+            if name in self._scope_ids:
+                raise InvalidRequest(f"two scopes have the id {name!r}")
+            self._scope_ids.add(name)
+            if labels:
+                self.domains.setdefault(name, labels)
+        required, preferred = pack.required, pack.preferred
+        if required and required not in depths and not labels and not later:
+            gang.obstacle = f"needs one {required}, but the topology has no such level"
+        if preferred and preferred not in depths:
+            gang.caveats.add(f"the preference for one {preferred} is ignored: the topology has no such level")
+        return Scope(name, depths.get(required, 0), depths.get(preferred, 0), labels, anchors.copy(), later)
+
+    def _read_pods(self, demand: planner_pb2.PodDemand, later: bool, siblings: list[int]) -> Pods:
+        shape, required, extra = demand.shape, demand.required, demand.extra
+        if not 0 <= shape < len(self._shapes):
+            raise InvalidRequest(f"pods {demand.id!r} name shape {shape}, but there are {len(self._shapes)}")
+        if required < 0 or extra < 0:
+            raise InvalidRequest(f"pods {demand.id!r} have a negative count")
+        self._pod_count += required + extra
+        check_limit(self._pod_count, limits.MAX_PODS, "pods in one request")
+        return Pods(demand.id, self._shapes[shape], required, extra, later, siblings)
