@@ -3,8 +3,9 @@ BIN := .venv/bin
 # Each worker runs a control plane of its own.
 WORKERS ?= 2
 BUF = "$$($(BIN)/python -m coppice.sandbox.binaries buf)"
+HELM = "$$($(BIN)/python -m coppice.sandbox.binaries helm)"
 
-.PHONY: demo test lint stubs lock install
+.PHONY: demo test lint stubs crds lock install
 
 demo: install
 	$(BIN)/coppice demo
@@ -18,11 +19,16 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/stubs.py --check
+	$(BIN)/python scripts/chart_crds.py --check
+	$(HELM) lint --strict --quiet helm/coppice --set image.repository=coppice
 	$(BUF) lint proto
 	$(BUF) format --diff --exit-code proto
 
 stubs: install
 	$(BIN)/python scripts/stubs.py
+
+crds: install
+	$(BIN)/python scripts/chart_crds.py
 
 # Needs uv. The lock holds names and versions only, so it works with any package index.
 lock:

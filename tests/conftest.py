@@ -17,6 +17,7 @@ from coppice.sandbox.control_plane import SERVICE_ACCOUNT
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.chart import use_service_accounts  # noqa: E402
 from tests.support.cluster import Cluster, remove_namespace  # noqa: E402
 from tests.support.commands import Command  # noqa: E402
 from tests.support.proxy import Proxy  # noqa: E402
@@ -29,6 +30,7 @@ _namespace_numbers = itertools.count(1)
 @pytest.fixture(scope="session")
 async def _sandbox(tmp_path_factory):
     async with running_sandbox(tmp_path_factory.mktemp("sandbox"), nodes=20) as sandbox:
+        await use_service_accounts(sandbox)
         yield sandbox
 
 
@@ -121,7 +123,7 @@ def grpcurl():
 
 @pytest.fixture(scope="session")
 def services(_sandbox):
-    """The services, in whatever state the last test left them."""
+    """The services, with the chart's permissions, in whatever state the last test left them."""
     return _sandbox.services
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,13 +32,15 @@ class Sandbox:
 
 
 @contextlib.asynccontextmanager
-async def running_sandbox(directory: Path, nodes: int) -> AsyncIterator[Sandbox]:
-    """A cluster with Coppice's API installed. The services are the caller's to start."""
+async def running_sandbox(
+    directory: Path, nodes: int, *, crds: bool = True, server_flags: Sequence[str] = ()
+) -> AsyncIterator[Sandbox]:
+    """A cluster with Coppice's API installed, if `crds`. The services are the caller's to start."""
     async with contextlib.AsyncExitStack() as stack:
         workspace = stack.enter_context(claimed(directory))
         collector = stack.enter_context(collecting(workspace.root / "spans.jsonl"))
-        control_plane = ControlPlane(workspace, stack)
-        await control_plane.start(manifests())
+        control_plane = ControlPlane(workspace, stack, server_flags)
+        await control_plane.start(manifests() if crds else [])
         kubelet = Process(
             "kubelet",
             [sys.executable, "-m", "coppice.sandbox.kubelet"],

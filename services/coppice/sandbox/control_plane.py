@@ -22,8 +22,11 @@ _PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-schedule
 class ControlPlane:
     """`stack` owns the ports and processes. The data is thrown away, so the processes are simply killed."""
 
-    def __init__(self, workspace: Workspace, stack: contextlib.AsyncExitStack) -> None:
+    def __init__(
+        self, workspace: Workspace, stack: contextlib.AsyncExitStack, server_flags: Sequence[str] = ()
+    ) -> None:
         self._workspace = workspace
+        self._server_flags = server_flags
         self._programs = {name: find(name) for name in _PROGRAMS}
         self._etcd, self._etcd_peers = (
             f"http://127.0.0.1:{stack.enter_context(reserved_port())}" for _ in range(2)
@@ -94,9 +97,9 @@ class ControlPlane:
             # The serving key signs tokens too, which spares us a way to make keys.
             f"--service-account-key-file={self.key}",
             f"--service-account-signing-key-file={self.key}",
-            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
             # Nodes are born ready; otherwise each would wait its turn for a taint to be lifted.
             "--disable-admission-plugins=TaintNodesByCondition",
+            *self._server_flags,
         )
         await server.until(self._is_ready)
 

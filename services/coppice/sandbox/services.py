@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import grpc
@@ -23,6 +23,8 @@ class Service:
         self.name = name
         self.address = f"127.0.0.1:{port}"
         self.process: Process | None = None
+        # From the kubeconfig that `start` is given to the one that the process gets.
+        self.credentials: Callable[[Path], Path] = lambda kubeconfig: kubeconfig
         self._workspace = workspace
         self._collector = collector
         self._flags = flags
@@ -78,7 +80,7 @@ class Service:
     def _environment(self, kubeconfig: Path) -> dict[str, str]:
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("OTEL_")}
         return inherited | {
-            "KUBECONFIG": str(kubeconfig),
+            "KUBECONFIG": str(self.credentials(kubeconfig)),
             "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{self._collector}",
             "OTEL_BSP_SCHEDULE_DELAY": "200",
             "no_grpc_proxy": "127.0.0.1",

@@ -1,0 +1,122 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: coppice-controller
+  labels: {{- include "coppice.labels" . | nindent 4 }}
+rules:
+  # Users make sets. The patch removes Grove's finalizer.
+  - apiGroups: [grove.io]
+    resources: [podcliquesets, podgangsets]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [grove.io]
+    resources: [podcliquescalinggroups, podcliques]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [scheduler.grove.io]
+    resources: [podgangs]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [""]
+    resources: [pods, services]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [scheduling.run.ai, scheduling.volcano.sh, scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [kai.scheduler]
+    resources: [topologies]
+    verbs: [get, list, watch, create, patch]
+
+  # Some clusters let only those who may update an owner's finalizers make a blocking reference to it.
+  - apiGroups: [grove.io]
+    resources:
+      {{- range list "podcliquesets" "podgangsets" "podcliquescalinggroups" "podcliques" "clustertopologybindings" }}
+      - {{ . }}/status
+      - {{ . }}/finalizers
+      {{- end }}
+    verbs: [update]
+  - apiGroups: [scheduler.grove.io]
+    resources: [podgangs/status, podgangs/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+
+  # What decides whether and where a gang fits.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [grove.io]
+    resources: [clustertopologybindings]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [queues]
+    verbs: [list, watch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "coppice.metadata" (list . "coppice-leader-election") }}
+rules:
+  # RBAC cannot limit a create to one name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [coppice-controller]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: coppice-autoscaler-status
+  namespace: kube-system
+  labels: {{- include "coppice.labels" . | nindent 4 }}
+rules:
+  # Shows whether the cluster can grow.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: coppice-deleter
+  labels: {{- include "coppice.labels" . | nindent 4 }}
+rules:
+  # The patch releases an owner that is being deleted in the foreground.
+  - apiGroups: [grove.io]
+    resources: [podcliquesets, podgangsets, podcliquescalinggroups, podcliques]
+    verbs: [list, watch, delete, patch]
+  - apiGroups: [scheduler.grove.io]
+    resources: [podgangs]
+    verbs: [list, watch, delete]
+  - apiGroups: [""]
+    resources: [pods, services]
+    verbs: [list, watch, delete]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list, watch, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [list, watch, delete]
+  - apiGroups: [scheduling.run.ai, scheduling.volcano.sh, scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [list, watch, delete]
+  # To say why a pod is slow to go.
+  - apiGroups: [""]
+    resources: [pods, nodes]
+    verbs: [get]
