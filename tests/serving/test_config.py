@@ -36,8 +36,10 @@ def test_what_says_nothing_keeps_the_defaults(tmp_path, text):
         '{"controller": {"leaderElection": {"leaseDuration": "90s"}}}',
         codecs.BOM_UTF8 + b"controller:\r\n  leaderElection:\r\n    leaseDuration: 1.5m\r\n",
         "controller: {leaderElection: {leaseDuration: 90s}}".encode("utf-16"),
+        "controller:\n  leaderElection:\n    <<: {leaseDuration: &short 20s, renewDeadline: *short}\n"
+        "    leaseDuration: 90s\n",
     ],
-    ids=["yaml", "json", "windows", "utf-16"],
+    ids=["yaml", "json", "windows", "utf-16", "merged-then-overridden"],
 )
 def test_a_setting_is_read_however_the_file_was_saved(tmp_path, content):
     assert load(tmp_path, content).controller.leader_election.lease_duration == 90
@@ -63,6 +65,13 @@ def test_a_setting_is_read_however_the_file_was_saved(tmp_path, content):
         ("debugListen: ':9090'", "1: debugListen: it is plaintext, so its host must be loopback"),
         ("logLevel: info\n---\nlogLevel: debug", "3: expected one document, found 2"),
         ("logLevel: [", "2: invalid YAML"),
+        ("logLevel: info\n\n'logLevel': info", "3: logLevel: repeated key; it is already set on line 1"),
+        ("deleter: {maxQps: 5}\ndeleter:", "2: deleter: repeated key"),
+        ("deleter:\n  maxQps: 5\n  maxQps: 6", "3: deleter.maxQps: repeated key"),
+        ("deleter:\n  maxQps: 5\n  <<: {maxQps: 6}", "3: deleter.maxQps: repeated key"),
+        ("{logLevel: info, logLevel: debug}", "1: logLevel: repeated key"),
+        ('{"deleter": {"maxQps": 5,\n"maxQps": 6}}', "2: deleter.maxQps: repeated key"),
+        ('{"tlsDirectory": "\\ud83c\\udf33", "tlsDirectory": "b"}', "1: tlsDirectory: repeated key"),
     ],
 )
 def test_a_fault_is_named_with_file_line_and_key(tmp_path, text, message):
@@ -84,6 +93,14 @@ def test_a_fault_is_named_with_file_line_and_key(tmp_path, text, message):
 def test_an_unsafe_election_is_refused(tmp_path, setting, message):
     with pytest.raises(ConfigError, match=re.escape(f":1: controller.leaderElection.{message}")):
         load(tmp_path, f"controller: {{leaderElection: {{{setting}}}}}")
+
+
+def test_a_file_past_a_limit_is_refused(tmp_path):
+    bomb = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(30))
+    with pytest.raises(ConfigError, match="values, counting repeats by alias"):
+        load(tmp_path, bomb)
+    with pytest.raises(ConfigError, match="larger than the limit"):
+        load(tmp_path, "#" * (17 << 20))
 
 
 def test_a_missing_file_is_named(tmp_path):

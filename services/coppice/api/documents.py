@@ -15,7 +15,7 @@ from typing import Any
 import yaml
 
 from coppice.api import limits
-from coppice.api.yaml_values import Fault, Node, YamlReader, check_size, parse_number
+from coppice.api.yaml_values import Fault, Node, RepeatedKey, YamlReader, check_size, parse_number
 
 _STEP = re.compile(r"""\[([0-9]+|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")\]|([^.\[]+)""")
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -74,7 +74,7 @@ class Document:
             yield from Document(self.source, Node(value, item.line, item.children)).objects()
 
 
-def read_documents(path: Path) -> list[Document]:
+def read_documents(path: Path, *, unique_keys: bool = False) -> list[Document]:
     """The documents that are not empty. The path "-" is standard input. Raises DocumentError."""
     piped = str(path) == "-"
     try:
@@ -82,7 +82,7 @@ def read_documents(path: Path) -> list[Document]:
             data = file.read(limits.MAX_FILE_BYTES + 1)
     except OSError as error:
         raise DocumentError(f"{path}: {error.strerror or error}") from error
-    return parse_documents(data, "<stdin>" if piped else str(path))
+    return parse_documents(data, "<stdin>" if piped else str(path), unique_keys=unique_keys)
 
 
 def read_value(path: Path) -> Any:
@@ -93,19 +93,19 @@ def read_value(path: Path) -> Any:
     return documents[0].value if documents else None
 
 
-def parse_documents(data: bytes, source: str) -> list[Document]:
+def parse_documents(data: bytes, source: str, *, unique_keys: bool = False) -> list[Document]:
     if len(data) > limits.MAX_FILE_BYTES:
         raise DocumentError(
             f"{source}: the file is larger than the limit of {limits.MAX_FILE_BYTES >> 20} MiB"
         )
     try:
-        nodes = _parse(data)
+        nodes = _parse(data, unique_keys)
     except Fault as fault:
         raise DocumentError(f"{source}:{fault.line}: {fault}") from fault
     return [Document(source, node) for node in nodes if node.value is not None]
 
 
-def _parse(data: bytes) -> list[Node]:
+def _parse(data: bytes, unique_keys: bool) -> list[Node]:
     if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         raise Fault(1, "the file is UTF-32; save it as UTF-8")
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
@@ -118,20 +118,28 @@ def _parse(data: bytes) -> list[Node]:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise Fault(line, "found a NUL byte: the file is binary, or UTF-16 without a byte order mark")
     if damaged or not text.lstrip().startswith("{"):
-        return YamlReader(text, damaged).documents()
+        return YamlReader(text, damaged, unique_keys=unique_keys).documents()
     try:
-        return _parse_json(text)
+        return _parse_json(text, unique_keys)
+    except RepeatedKey:
+        # The YAML parser knows the line, if it can read the text.
+        try:
+            YamlReader(text, unique_keys=True).documents()
+        except Fault as fault:
+            if isinstance(fault, RepeatedKey):
+                raise
+        raise
     except json.JSONDecodeError as error:
         # It may be YAML in flow style. If it is not, JSON's complaint is the more useful for quoted keys.
         try:
-            return YamlReader(text).documents()
+            return YamlReader(text, unique_keys=unique_keys).documents()
         except Fault as fault:
             if re.match(r'\s*\{\s*"', text) and isinstance(fault.__cause__, yaml.YAMLError):
                 raise Fault(error.lineno, f"invalid JSON at column {error.colno}: {error.msg}") from error
             raise
 
 
-def _parse_json(text: str) -> list[Node]:
+def _parse_json(text: str, unique_keys: bool) -> list[Node]:
     nodes, line, start, values = [], 1, 0, 0
     numbers = itertools.count(1)
 
@@ -139,7 +147,20 @@ def _parse_json(text: str) -> list[Node]:
         check_size(line, next(numbers), 0, 0)
         return parse_number(spelled)
 
-    decoder = json.JSONDecoder(parse_constant=str, parse_float=number, parse_int=number)
+    def unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        found: dict[str, object] = {}
+        for key, value in pairs:
+            if key in found:
+                raise RepeatedKey(line, f"{repr(key[:80])[1:-1]}: repeated key")
+            found[key] = value
+        return found
+
+    decoder = json.JSONDecoder(
+        parse_constant=str,
+        parse_float=number,
+        parse_int=number,
+        object_pairs_hook=unique if unique_keys else None,
+    )
     while (space := _SPACE.match(text, start)) and space.end() < len(text):
         line += space[0].count("\n")
         try:

@@ -57,6 +57,10 @@ class Fault(Exception):
         self.line = line
 
 
+class RepeatedKey(Fault):
+    """Only where unique keys were asked for."""
+
+
 def check_size(line: int, values: int, characters: int, depth: int) -> None:
     if depth > limits.MAX_FILE_DEPTH:
         raise Fault(line, f"values are nested more than {limits.MAX_FILE_DEPTH} deep")
@@ -69,7 +73,11 @@ def check_size(line: int, values: int, characters: int, depth: int) -> None:
 
 
 class YamlReader:
-    def __init__(self, text: str, damaged: bool = False, first_line: int = 1) -> None:
+    def __init__(
+        self, text: str, damaged: bool = False, first_line: int = 1, unique_keys: bool = False
+    ) -> None:
+        self._unique_keys = unique_keys
+        self._path: list[object] = []
         self._text = text
         self._damaged = damaged
         self._first_line = first_line
@@ -143,11 +151,14 @@ class YamlReader:
         return Node([child.value for _, child in children.values()], line, children)
 
     def _mapping(self, line: int, depth: int) -> Node:
-        """Whatever comes later wins, be it a repeated key or a merge."""
+        """Whatever comes later wins. With unique keys, only a value that was merged in may lose."""
         children: dict[str | int, tuple[int, Node]] = {}
+        written: dict[str | int, int] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             key_line = self._line(event)
-            key, child = self._node(event, depth).value, self._node(next(self._events), depth)
+            self._path.append(key := self._node(event, depth).value)
+            child = self._node(next(self._events), depth)
+            self._path.pop()
             if key == "<<" and isinstance(event, yaml.ScalarEvent) and not event.style:
                 merged = (
                     [item for _, item in child.children.values()]
@@ -157,12 +168,21 @@ class YamlReader:
                 if not all(isinstance(item.value, dict) for item in merged):
                     raise Fault(key_line, "<< must merge a mapping or a list of mappings")
                 for item in reversed(merged):
+                    for name in item.children:
+                        self._refuse_repeat(name, key_line, written)
                     children.update(item.children)
             elif key is None or isinstance(key, dict | list):
                 raise Fault(key_line, "a key must be a string; is this a template that was not rendered?")
             else:
-                children[key if isinstance(key, str) else json.dumps(key)] = key_line, child
+                name = key if isinstance(key, str) else json.dumps(key)
+                self._refuse_repeat(name, key_line, written)
+                children[name], written[name] = (key_line, child), key_line
         return Node({key: child.value for key, (_, child) in children.items()}, line, children)
+
+    def _refuse_repeat(self, name: str | int, line: int, written: dict[str | int, int]) -> None:
+        if self._unique_keys and name in written:
+            path = ".".join(repr(str(step)[:80])[1:-1] for step in (*self._path, name))
+            raise RepeatedKey(line, f"{path}: repeated key; it is already set on line {written[name]}")
 
     def _scalar(self, event: yaml.ScalarEvent, line: int) -> object:
         text, tag = event.value, (event.tag or "").removeprefix(_TAG)

@@ -99,7 +99,7 @@ class Config(Section, frozen=True):
 
 def load_config(path: Path | None) -> Config:
     try:
-        documents = read_documents(path) if path else []
+        documents = read_documents(path, unique_keys=True) if path else []
     except DocumentError as error:
         raise ConfigError(str(error)) from error
     if len(documents) > 1:
