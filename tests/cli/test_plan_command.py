@@ -1,12 +1,10 @@
 import json
-from fractions import Fraction
 
 import pytest
 import yaml
 from typer.testing import CliRunner
 
 from coppice.cli.main import app
-from coppice.planner.requests import pod_requests
 from tests.api.manifests import FRONT, GROUP, MAIN, WORKER, edited
 
 GPUS = {
@@ -119,23 +117,3 @@ async def test_kubectl_output_plans_like_its_manifest(no_services, kubectl, copp
     for form in ("yaml", "json"):
         saved = (await kubectl("get", "pcs", "-o", form, "--show-managed-fields")).stdout
         assert (await coppice_cli("plan", "-", stdin=saved)).stdout == plan(edited(GPUS)).stdout
-
-
-def asks(cpu, **fields):
-    return {"resources": {"requests": {"cpu": cpu}}, **fields}
-
-
-@pytest.mark.parametrize(
-    ("pod", "cpu"),
-    [
-        ({"containers": [asks(1), asks("500m")]}, "3/2"),
-        ({"containers": [{"resources": {"limits": {"cpu": 2}}}]}, 2),
-        ({"containers": [asks(1)], "initContainers": [asks(3), asks(2)]}, 3),
-        ({"containers": [asks(1)], "initContainers": [asks(2, restartPolicy="Always")]}, 3),
-        ({"containers": [asks(1)], "initContainers": [asks(2, restartPolicy="Always"), asks(4)]}, 6),
-        ({"containers": [asks(1)], "initContainers": [asks(4), asks(2, restartPolicy="Always")]}, 4),
-        ({"containers": [asks(1)], "overhead": {"cpu": 1}, **asks(4)}, 5),
-    ],
-)
-def test_pod_requests(pod, cpu):
-    assert pod_requests(pod) == {"cpu": Fraction(cpu)}

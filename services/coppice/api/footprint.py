@@ -89,11 +89,14 @@ def footprint(view: bytes) -> Footprint:
         for container in (*spec.get("containers", ()), *sidecars)
         for port in container.get("ports", ())
     }
-    requests = _pod_requests(spec)
-    _add(requests, _amounts(spec.get("overhead")))
-    requests["pods"] = UNIT
-    counted = tuple(sorted((name, _counted(name, amount)) for name, amount in requests.items() if amount > 0))
-    return _shared_footprint(Footprint(counted, tuple(sorted(ports)), spec.get("priority", 0)))
+    requests = tuple(sorted((pod_requests(spec) | {"pods": UNIT}).items()))
+    return _shared_footprint(Footprint(requests, tuple(sorted(ports)), spec.get("priority", 0)))
+
+
+def pod_requests(pod_spec: Json) -> dict[str, int]:
+    """In thousandths, with overhead and without zeros. Raises ValueError for a malformed quantity."""
+    requests = _add(_peak_requests(pod_spec), _amounts(pod_spec.get("overhead")))
+    return {name: _counted(name, amount) for name, amount in requests.items() if amount > 0}
 
 
 @lru_cache(maxsize=_CACHE_SIZE)
@@ -135,7 +138,7 @@ def _is_sidecar(container: Json) -> bool:
     return container.get("restartPolicy") == "Always"
 
 
-def _pod_requests(spec: Json) -> dict[str, int]:
+def _peak_requests(spec: Json) -> dict[str, int]:
     """The most that the containers need at any one time, unless the pod states its own amount."""
     running: dict[str, int] = {}
     starting: list[dict[str, int]] = []

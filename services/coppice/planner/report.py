@@ -8,8 +8,8 @@ from fractions import Fraction
 from itertools import groupby
 
 from coppice.api import Json
+from coppice.api.footprint import UNIT, pod_requests
 from coppice.api.quantities import format_binary, format_decimal
-from coppice.planner.requests import pod_requests
 from coppice_client.v1.planner_pb2 import Gang, SetLayout
 
 # A tree that would be longer is folded.
@@ -42,12 +42,12 @@ def summarize(layout: SetLayout) -> Json:
     }
 
 
-def _total_requests(pods: Counter[int], requests: list[dict[str, Fraction]]) -> dict[str, str]:
-    total: dict[str, Fraction] = defaultdict(Fraction)
+def _total_requests(pods: Counter[int], requests: list[dict[str, int]]) -> dict[str, str]:
+    total: Counter[str] = Counter()
     for template, count in (+pods).items():
         for resource, amount in requests[template].items():
             total[resource] += count * amount
-    return {resource: _spell(resource, total[resource]) for resource in sorted(total)}
+    return {resource: _spell(resource, Fraction(total[resource], UNIT)) for resource in sorted(total)}
 
 
 def _spell(resource: str, amount: Fraction) -> str:
