@@ -1,9 +1,7 @@
 """Serves the gangs of one request in order: minimums first, then extra pods as room allows."""
 
-import heapq
 from collections import Counter
 from collections.abc import Iterator
-from itertools import accumulate
 from typing import NamedTuple, cast
 
 from coppice.planner.placement import limits
@@ -66,20 +64,16 @@ class _Cycle:
         self._drains: set[int] = set()
 
     def serve(self, gangs: list[Gang]) -> None:
-        priorities = [gang.priority for gang in gangs]
-        highest_to_come = list(accumulate(reversed(priorities), max))[::-1]
-        postponed: list[tuple[int, int]] = []
-        for position, gang in enumerate(gangs):
-            while postponed and -postponed[0][0] > highest_to_come[position]:
-                self._place_postponed(gangs[heapq.heappop(postponed)[1]])
+        admitted = []
+        for gang in gangs:
             with self._cluster.serving(gang.id):
-                minimum = self._arranger.arrange(gang, lambda pods: pods.required)
-                if minimum is None:
+                minimum = self._arranger.arrange(gang, _required)
+                if minimum is None or self._place_minimum(gang, minimum):
+                    admitted.append(gang)
+        for gang in admitted:
+            if any(pods.extra for pods in gang.pods):
+                with self._cluster.serving(gang.id):
                     self._place_extras(gang)
-                elif self._place_minimum(gang, minimum) and any(pods.extra for pods in gang.pods):
-                    heapq.heappush(postponed, (-priorities[position], position))
-        for _, position in sorted(postponed):
-            self._place_postponed(gangs[position])
 
     def report(self, gang: Gang, result: GangPlacement) -> None:
         """Reasons describe the room that is left after all gangs, as the next snapshot will show it."""
@@ -121,7 +115,7 @@ class _Cycle:
         size = minimum.size
         if _grows(minimum):
             for hope in (_all_to_come, _extras):
-                whole = self._arranger.arrange(gang, lambda pods: pods.required, hope)
+                whole = self._arranger.arrange(gang, _required, hope)
                 if whole and minimum.size < whole.size != size:
                     size = whole.size
                     if whole.prefers:
@@ -163,13 +157,6 @@ class _Cycle:
             if highest not in self._preempting:
                 self._preempting[highest] = Preempting(self._cluster, highest)
             yield self._preempting[highest]
-
-    def _place_postponed(self, gang: Gang) -> None:
-        if self._polite.has_hopes:
-            self._rooms = {key: room for key, room in self._rooms.items() if key[1] is not self._polite}
-            self._polite = Polite(self._cluster)
-        with self._cluster.serving(gang.id):
-            self._place_extras(gang)
 
     def _place_extras(self, gang: Gang) -> None:
         self._fill(gang, self._now, _unplaced)
@@ -237,6 +224,10 @@ class _Cycle:
             if block.signature not in self._explanations:
                 self._explanations[block.signature] = explain(room, block)
             return self._explanations[block.signature]
+
+
+def _required(pods: Pods) -> int:
+    return pods.required
 
 
 def _unplaced(pods: Pods) -> int:

@@ -53,10 +53,6 @@ class Gang:
     """Why no room would do."""
     caveats: set[str] = field(default_factory=set)
 
-    @property
-    def priority(self) -> int:
-        return max((pods.shape.priority for pods in self.pods), default=0)
-
 
 class GangReader:
     def __init__(self, cluster: Cluster, shapes: Shapes) -> None:

@@ -1,0 +1,117 @@
+"""Who gets room that several want: gangs in order, minimums first, kept room and preemption."""
+
+import pytest
+
+from tests.planner.placement.builders import gang, node, placed, pods, spec, used, where
+
+PREEMPTS = "counts on the scheduler to preempt pods of lower priority"
+AWAITS = "terminating pods still hold room that will be enough once they are gone"
+
+
+def counts(results):
+    return [sum(len(each.nodes) for each in result.pods) for result in results]
+
+
+ORDERS = {
+    "first-come": ([(5, 0), (5, 0)], [5, 0]),
+    "a-misfit-takes-no-room": ([(9, 0), (8, 0)], [0, 8]),
+    "a-misfit-gets-no-extras": ([(9, 2), (1, 0)], [0, 1]),
+    "minimums-before-extras": ([(2, 6), (4, 0)], [4, 4]),
+    "minimums-before-a-gang-of-only-extras": ([(0, 8), (6, 0)], [2, 6]),
+    "extras-in-order": ([(1, 4), (1, 4)], [5, 3]),
+}
+
+
+@pytest.mark.parametrize("first_priority", [0, 100])
+@pytest.mark.parametrize(("demands", "expected"), ORDERS.values(), ids=ORDERS)
+def test_eight_gpus_are_shared_out(demands, expected, first_priority):
+    gangs = [
+        gang(name, pods(name, required, spec(priority=priority), extra=extra))
+        for name, priority, (required, extra) in zip("ab", [first_priority, 0], demands, strict=True)
+    ]
+    results = placed([node("n")], *gangs)
+    assert counts(results) == expected
+    assert [result.fits for result in results] == [
+        required <= got for (required, _), got in zip(demands, expected, strict=True)
+    ]
+
+
+def test_one_role_without_room_holds_back_the_whole_gang():
+    partial = gang("a", pods("leader", 4), pods("worker", 1, spec(cpu=65)))
+    assert counts(placed([node("n")], partial, gang("b", pods("b", 8)))) == [0, 8]
+
+
+def test_a_choosy_role_gets_the_node_that_it_needs():
+    members = pods("any", 8), pods("choosy", 8, spec(nodeSelector={"host": "a"}))
+    assert where(*placed([node("a"), node("b")], gang("g", *members))) == {
+        "any": {"b": 8},
+        "choosy": {"a": 8},
+    }
+
+
+def test_a_gang_that_asks_for_nothing_fits():
+    assert [(result.fits, result.reasons) for result in placed([], gang("g"))] == [(True, [])]
+
+
+def test_the_order_of_nodes_does_not_matter():
+    nodes, demand = [node(f"z/{n % 3}/n{n}") for n in range(9)], gang("g", pods("p", 20), required="rack")
+    assert placed(nodes, demand) == placed(nodes[::-1], demand)
+
+
+def test_kept_room_is_for_its_gang_alone():
+    nodes = [node("n", used(gpu=8, kept_for="owner"))]
+    stranger = gang("stranger", pods("s", 1, spec(priority=100), extra=1))
+    assert counts(placed(nodes, stranger, gang("owner", pods("o", 2)), gang("last", pods("l")))) == [0, 2, 0]
+
+
+def test_kept_room_serves_a_gang_that_looks_like_one_that_failed():
+    nodes = [node("z/r/n", used(gpu=8, kept_for="owner"))]
+    gangs = [gang(name, pods(name, 2, extra=7), required="rack") for name in ("stranger", "owner")]
+    assert counts(placed(nodes, *gangs)) == [0, 8]
+
+
+@pytest.mark.parametrize("level", ["", "rack"])
+def test_a_gang_uses_its_kept_room_before_anybody_elses(level):
+    nodes = [node("z/1/a", used(gpu=6)), node("z/2/b", used(gpu=2, kept_for="owner"))]
+    assert where(*placed(nodes, gang("owner", pods("p", 2), required=level))) == {"p": {"b": 2}}
+
+
+def low(priority=1, gpu=8):
+    return used(gpu=gpu, priority=priority)
+
+
+PREEMPTIONS = {
+    "free-room-first": ([node("a", low()), node("b")], {}, {"b": 1}, False),
+    "when-nothing-else-fits": ([node("a", low())], {}, {"a": 1}, True),
+    "lowest-priority-first": ([node("a", low(5)), node("b", low(2))], {}, {"b": 1}, True),
+    "fewest-victims": ([node("a", low()), node("b", low(gpu=2))], {}, {"b": 1}, True),
+    "not-an-equal": ([node("a", low(10))], {}, None, False),
+    "not-a-reservation": ([node("a", used(gpu=8))], {}, None, False),
+    "not-if-it-never-preempts": ([node("a", low())], {"preemptionPolicy": "Never"}, None, False),
+    "not-if-it-would-not-help": ([node("a", low(gpu=4), low(50, gpu=4))], {}, None, False),
+}
+
+
+@pytest.mark.parametrize("extra", [0, 1], ids=["required", "extra"])
+@pytest.mark.parametrize(("nodes", "fields", "expected", "preempts"), PREEMPTIONS.values(), ids=PREEMPTIONS)
+def test_lower_priority(nodes, fields, expected, preempts, extra):
+    (result,) = placed(nodes, gang("g", pods("p", 1 - extra, spec(8, priority=10, **fields), extra=extra)))
+    assert (where(result).get("p"), result.caveats) == (expected, [PREEMPTS] * preempts)
+
+
+def test_nobody_is_preempted_for_a_preference():
+    nodes = [node("z/1/a"), node("z/1/b", low()), node("z/2/c")]
+    (result,) = placed(nodes, gang("g", pods("p", 2, spec(8, priority=10)), preferred="rack"))
+    assert (where(result), result.caveats) == ({"p": {"a": 1, "c": 1}}, [])
+
+
+def test_one_victims_room_is_given_once():
+    gangs = [gang(name, pods(name, 1, spec(8, priority=10))) for name in "ab"]
+    assert counts(placed([node("n", low())], *gangs)) == [1, 0]
+
+
+@pytest.mark.parametrize("extra", [0, 1], ids=["required", "extra"])
+def test_nobody_is_preempted_for_room_that_is_about_to_be_free(extra):
+    nodes = [node("a", low()), node("b", used(gpu=8, terminating=True))]
+    (result,) = placed(nodes, gang("g", pods("p", 1 - extra, spec(8, priority=10), extra=extra)))
+    assert (where(result), result.reasons[-1]) == ({}, AWAITS)
