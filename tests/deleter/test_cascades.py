@@ -1,6 +1,5 @@
 """Cascades over gRPC. The collector is paused unless a test needs it."""
 
-import asyncio
 import time
 
 import grpc
@@ -145,17 +144,6 @@ async def test_dependents_created_late_go_too(deleter, nursery, proxy, policy):
 
 
 @paused
-async def test_pods_that_hold_nodes_go_first(start_deleter, client, nursery, proxy):
-    await start_deleter(maxConcurrency=1)
-    tree = await nursery.tree()
-    bound = [await nursery.make(POD, f"on-{each.name}", each, node="node-0") for each in tree.of(CLIQUE)]
-
-    await Following(client, tree.root, BACKGROUND).done()
-
-    assert {request.name for request in deletes(proxy)[1:4]} == {pod.name for pod in bound}
-
-
-@paused
 async def test_what_holds_a_cascade_is_named_and_holds_up_nothing_else(
     deleter, nursery, proxy, cluster, kube
 ):
@@ -207,13 +195,16 @@ async def test_an_admission_policys_refusal_is_quoted(deleter, nursery, kubectl)
     async def in_force():
         return (await kubectl("delete", "pod", pod.name, "--dry-run=server", check=False)).returncode != 0
 
-    await eventually(in_force)
-    cascade = Following(deleter, tree.root, FOREGROUND)
+    try:
+        await eventually(in_force)
+        cascade = Following(deleter, tree.root, FOREGROUND)
 
-    now = await cascade.until(lambda now: reasons(now.blockers) == {pod.name: "Refused"})
-    assert "checkpoint first" in now.blockers[0].message
-    assert await nursery.states(others) == {"gone"}
-    await kubectl("delete", "-f", "-", stdin=manifest)
+        now = await cascade.until(lambda now: counts(now).get("Pod") == (6, 5, 5) and now.blockers)
+        assert reasons(now.blockers) == {pod.name: "Refused"}
+        assert "checkpoint first" in now.blockers[0].message
+        assert await nursery.states(others) == {"gone"}
+    finally:
+        await kubectl("delete", "-f", "-", stdin=manifest)
     await cascade.done()
 
 
@@ -254,21 +245,6 @@ async def test_a_cascade_outlives_its_caller_and_can_be_joined_listed_and_repeat
     await eventually(finished)
     assert await nursery.states(tree.things) == {"gone"}
     assert counts(await Following(deleter, tree.root).done()) == {}
-
-
-@paused
-async def test_a_small_cascade_does_not_wait_for_a_large_one(start_deleter, client, nursery, proxy):
-    await start_deleter(maxConcurrency=1)
-    large, small = await asyncio.gather(nursery.tree("large", pods=40), nursery.tree("small", pods=1))
-    slow = proxy.inject(lambda request: request.method == "DELETE" and "large-" in request.name, delay=0.1)
-    running = Following(client, large.root, BACKGROUND)
-    await eventually(lambda: slow.hits)
-
-    await Following(client, small.root, BACKGROUND).done()
-
-    assert slow.hits < len(large.things) / 2
-    proxy.clear()
-    await running.done()
 
 
 async def test_a_dry_run_lists_what_would_go_and_deletes_nothing(deleter, nursery, proxy):

@@ -62,22 +62,21 @@ async def test_it_has_only_the_callers_rights(no_services, nursery, coppice_cli,
     assert await root.state() == "live"
 
 
-@pytest.mark.parametrize(
-    ("arguments", "code", "message"),
-    [
-        (["absent"], 1, 'no PodCliqueSet or PodGangSet "absent"'),
-        (["twin"], 2, "write pcs/twin or pgs/twin"),
-        (["pod/twin"], 2, "not one of pcs, pgs, pcsg, pclq"),
-        (["pcs/"], 1, "not a valid name"),
-        (["twin", "--context", "absent"], 1, "cannot load credentials"),
-    ],
-)
-async def test_bad_input_deletes_nothing(no_services, nursery, coppice_cli, arguments, code, message):
+async def test_bad_input_deletes_nothing(no_services, nursery, coppice_cli):
     twins = [await nursery.make(kind, "twin") for kind in kinds.SET_KINDS]
 
-    result = await coppice_cli("delete", *arguments, check=False)
+    async def refused(arguments, code, message):
+        result = await coppice_cli("delete", *arguments, check=False)
+        assert (result.returncode, message in result.stderr) == (code, True), result.stderr
 
-    assert (result.returncode, message in result.stderr) == (code, True), result.stderr
+    await asyncio.gather(
+        refused(["absent"], 1, 'no PodCliqueSet or PodGangSet "absent"'),
+        refused(["twin"], 2, "write pcs/twin or pgs/twin"),
+        refused(["pod/twin"], 2, "not one of pcs, pgs, pcsg, pclq"),
+        refused(["pcs/"], 1, "not a valid name"),
+        refused(["twin", "--context", "absent"], 1, "cannot load credentials"),
+    )
+
     assert await nursery.states(twins) == {"live"}
 
 

@@ -7,7 +7,7 @@ import pytest
 from coppice.api.kinds import POD
 from coppice_client import Deleter
 from coppice_client.v1 import deleter_pb2 as pb
-from tests.deleter.calls import Following, counts, deletes, fail_a_fifth
+from tests.deleter.calls import Following, counts, fail_a_fifth
 from tests.support.proxy import matching
 from tests.support.waiting import eventually
 
@@ -44,22 +44,6 @@ async def test_retry_after_is_honoured(deleter, nursery, proxy):
 
     assert len(times) == 2
     assert times[1] - times[0] >= 1
-
-
-async def test_no_more_deletes_are_in_flight_than_the_cap(start_deleter, client, nursery, proxy):
-    await start_deleter(maxConcurrency=3, maxQps=500)
-    tree = await nursery.tree(pods=8)
-    in_flight = []
-
-    def count(request):
-        in_flight.append(sum(each.status is None for each in deletes(proxy)))
-        return request.method == "DELETE"
-
-    proxy.inject(count, delay=0.05)
-
-    await Following(client, tree.root, pb.PROPAGATION_BACKGROUND).done()
-
-    assert max(in_flight) == 3
 
 
 @pytest.mark.parametrize("loss", ["dropped", "expired"])

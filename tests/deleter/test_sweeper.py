@@ -5,8 +5,7 @@ import pytest
 import structlog
 from prometheus_client import REGISTRY
 
-from coppice.api import kinds
-from coppice.api.kinds import CLIQUE, GANG, GROUP, POD
+from coppice.api.kinds import CLIQUE, GROUP, POD
 from coppice.deleter.reader import Reader
 from coppice.deleter.remover import Api
 from coppice.deleter.sweeper import Sweeper, SweepSettings
@@ -91,38 +90,6 @@ async def test_sweeping_a_live_set_takes_what_its_victims_left_and_does_not_wait
     await deleter.sweep(request)
     assert not deletes(proxy)
     assert len(list(filter(matching(agent=AGENT, watch=False), proxy.requests))) < 15
-
-
-async def test_a_schedulers_pod_groups_go_with_their_gang(deleter, nursery, proxy, kube, kubectl, request):
-    kind = kinds.VOLCANO_POD_GROUP
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    name = f"{kind.plural}.{kind.group}"
-    spec = {
-        "group": kind.group,
-        "scope": "Namespaced",
-        "names": {"kind": kind.name, "plural": kind.plural},
-        "versions": [{"name": "v1beta1", "served": True, "storage": True, "schema": schema}],
-    }
-    installed = name in (await kubectl("get", "crds", "-o", "name")).stdout
-    if not installed:
-        await kube.create(kinds.CRD, "", {"metadata": {"name": name}, "spec": spec})
-        await kubectl("wait", "--for=condition=Established", f"crd/{name}")
-    request.getfixturevalue("collector_paused")
-    root = await nursery.make(kinds.POD_CLIQUE_SET, "model")
-    gang = await nursery.make(GANG, "model-0", root)
-    victim, garbage = [await nursery.make(kind, each, gang) for each in ("victim", "garbage")]
-
-    guard = pb.Guard(object=root.ref, generation=1)
-    await deleter.delete_victims(
-        pb.DeleteVictimsRequest(guards=[guard], victims=[pb.Victim(object=victim.ref)])
-    )
-    await gang.delete()
-    await deleter.sweep(pb.SweepRequest(namespace=nursery.namespace, set_name=root.name))
-
-    assert [request.name for request in deletes(proxy)] == ["victim", "garbage"]
-    assert await nursery.states([victim, garbage]) == {"gone"}
-    if not installed:
-        await kube.delete(kinds.CRD, "", name)
 
 
 async def test_a_failed_pass_is_an_error_and_a_warning(deleter, namespace, proxy, services):

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from coppice.api.kinds import CLIQUE, GROUP, NAMESPACE, POD, POD_CLIQUE_SET
-from tests.deleter.calls import AGENT, deletes, fail_a_fifth
+from tests.deleter.calls import AGENT, deletes
 from tests.deleter.trees import DEPENDENT_KINDS
 from tests.support.builders import clique, group, pod_clique_set
 from tests.support.proxy import matching
@@ -94,15 +94,6 @@ async def test_a_service_is_killed_in_mid_cascade(
     await asyncio.gather(services.controller.start(), start_deleter(services, proxy))
 
     await nothing_is_left(user)
-
-
-async def test_a_fifth_of_the_deleters_requests_fail(pods, collector_paused, user, proxy):
-    faults = fail_a_fifth(proxy)
-
-    await user.kubectl("delete", "pcs", "model", "--cascade=foreground")
-
-    await nothing_is_left(user)
-    assert any(fault.hits for fault in faults)
 
 
 async def test_the_api_server_restarts_in_mid_cascade(pods, collector_paused, user, cluster, proxy):

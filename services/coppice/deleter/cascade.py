@@ -13,7 +13,7 @@ from coppice.deleter.ledger import Ledger
 from coppice.deleter.progress import Progress, first_few, object_ref
 from coppice.deleter.purge import Round, new_round
 from coppice.deleter.remover import Api
-from coppice.deleter.survey import Scope
+from coppice.deleter.survey import MistakenTarget, Scope, Survey
 from coppice.kube import errors
 from coppice.kube.backoff import backoff
 from coppice_client.v1 import deleter_pb2 as pb
@@ -41,6 +41,7 @@ class Cascade:
     def __init__(self, api: Api, target: Ref, set_name: str, propagation: pb.Propagation.ValueType) -> None:
         self.target = target
         self.propagation = propagation
+        self.mistake: MistakenTarget | None = None
         self._api = api
         self._scope = Scope.of_target(target, set_name)
         self._progress = Progress(target.uid)
@@ -59,6 +60,8 @@ class Cascade:
                 summary.error = ""
             except errors.ApiError as error:
                 summary.error = str(error)
+            except MistakenTarget as error:
+                self.mistake, summary.error = error, str(error)
             except Exception:
                 log.exception("cascade crashed", **fields)
                 summary.error = "internal error; see the deleter's log"
@@ -110,7 +113,12 @@ class Cascade:
                     target = ledger.nodes.get(self.target.uid)
                     # Only a survey can end it, because a controller may have made more in the meantime.
                     if not (target or ledger.doomed or ledger.removed or ledger.outdated):
-                        return
+                        if current.unlisted:
+                            raise current.unlisted
+                        if not (orphaning and await self._has_left_garbage()):
+                            return
+                        self.propagation = pb.PROPAGATION_BACKGROUND
+                        continue
                     # An orphaning that is over may still wait for someone else's finalizer.
                     if target and (target.foreground or not orphaning):
                         self.propagation = propagation_of(target)
@@ -126,6 +134,12 @@ class Cascade:
                 fruitless += 1
             if fruitless:
                 await asyncio.sleep(backoff(fruitless, first=0.02, longest=1))
+
+    async def _has_left_garbage(self) -> bool:
+        """True of a target that was not orphaned after all, because of someone's background delete."""
+        survey = Survey(self._api.reader, self._scope)
+        await survey.read()
+        return any(self.target in node.owner_refs for node in survey.nodes.values())
 
     async def _work(self, current: Round, ledger: Ledger, fruitless: int) -> None:
         """Returns when it is time for another survey."""

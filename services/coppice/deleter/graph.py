@@ -54,6 +54,11 @@ class Node(NamedTuple):
         )
 
     @property
+    def owner_refs(self) -> list[Ref]:
+        """What its references name, those to foreign kinds aside."""
+        return [Ref(kind, self.ref.namespace, name, uid) for kind, name, uid, _ in self.owners if kind]
+
+    @property
     def orphaning(self) -> bool:
         """True before its deletion too: the finalizer may be set in advance."""
         return ORPHAN in self.finalizers

@@ -21,6 +21,9 @@ TARGETS = (*SET_KINDS, GROUP, CLIQUE)
 # Without these nothing true can be said about pods. Any other kind may be unserved or forbidden.
 ESSENTIAL = (GROUP, CLIQUE, POD)
 
+# Served by others, or not at all. Their failures must not keep pods on their nodes.
+ADD_ONS = (kinds.RESOURCE_CLAIM, kinds.KAI_POD_GROUP, kinds.VOLCANO_POD_GROUP, kinds.COSCHEDULING_POD_GROUP)
+
 _OWNER_LEVELS = (SET_KINDS, (GROUP, GANG), (CLIQUE,))
 OWNERS = tuple(kind for level in _OWNER_LEVELS for kind in level)
 # The order of reading: no kind owns one on its own level or above.

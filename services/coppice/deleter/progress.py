@@ -3,6 +3,7 @@
 import contextlib
 import heapq
 from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
 from coppice.api.kinds import NODE, POD
@@ -17,6 +18,8 @@ SHOWN_BLOCKERS = 10
 _LONGEST_MESSAGE = 500
 # What a user can act on comes first.
 _REASONS = ("Refused", "NodeUnreachable", "Finalizer", "Shared", "Retrying", "Terminating")
+# Kubernetes keeps an allocated claim until its pods are gone.
+_CLAIM_IN_USE = "resource.kubernetes.io/delete-protection"
 _KIND_ORDER = list(dict.fromkeys(kind.name for kind in (POD, *DEPENDENTS)))
 
 
@@ -40,9 +43,10 @@ def failure(ref: Ref, error: errors.ApiError) -> Blocker:
 
 
 def first_few(blockers: list[Blocker]) -> list[Blocker]:
-    return heapq.nsmallest(
-        SHOWN_BLOCKERS, blockers, key=lambda blocker: (_REASONS.index(blocker.reason), blocker.ref.name)
-    )
+    def rank(blocker: Blocker) -> tuple[int, bool, str]:
+        return _REASONS.index(blocker.reason), blocker.ref.kind is not POD, blocker.ref.name
+
+    return heapq.nsmallest(SHOWN_BLOCKERS, blockers, key=rank)
 
 
 class Progress:
@@ -52,20 +56,26 @@ class Progress:
         self.failures: dict[str, Blocker] = {}
         self._target_uid = target_uid
         self._ledger = Ledger({}, ())
-        self._found: dict[str, str] = {}
+        self._found: dict[str, Ref] = {}
         self._gone_earlier: Counter[str] = Counter()
         self._diagnoses: dict[str, Blocker] = {}
 
-    def begin_round(self, ledger: Ledger) -> None:
+    def outstanding(self) -> set[Ref]:
+        """What was found and is not known to be gone. Dropping out of a list or a watch is no proof."""
+        ledger = self._ledger
+        return {ref for uid, ref in self._found.items() if uid in ledger.doomed or ledger.is_unconfirmed(uid)}
+
+    def begin_round(self, ledger: Ledger, absent: Collection[Ref]) -> None:
         earlier = self._ledger
         self._gone_earlier.update(
-            kind
-            for uid, kind in self._found.items()
-            if uid not in ledger.nodes and (uid in earlier.removed or uid in earlier.doomed)
+            ref.kind.name
+            for uid, ref in self._found.items()
+            if uid not in ledger.nodes
+            and (ref in absent or (uid in earlier.removed and not earlier.is_unconfirmed(uid)))
         )
         self._ledger = ledger
         self._found = {
-            uid: node.ref.kind.name
+            uid: node.ref
             for uid in ledger.doomed
             if uid != self._target_uid and (node := ledger.nodes[uid]).ref.kind in DEPENDENTS
         }
@@ -74,7 +84,8 @@ class Progress:
     def kinds(self) -> list[deleter_pb2.KindProgress]:
         ledger = self._ledger
         gone, marked, waiting = self._gone_earlier.copy(), Counter[str](), Counter[str]()
-        for uid, kind in self._found.items():
+        for uid, ref in self._found.items():
+            kind = ref.kind.name
             if uid in ledger.removed:
                 gone[kind] += 1
             elif uid in ledger.doomed:
@@ -96,7 +107,7 @@ class Progress:
     async def diagnose(self, client: Client) -> None:
         """Looks up the nodes of the terminating pods that would be shown. It costs two reads for each."""
         for ref, reason, _ in first_few(self.blockers()):
-            if reason in ("Terminating", "NodeUnreachable"):
+            if ref.kind is POD and reason in ("Terminating", "NodeUnreachable"):
                 # The plain reason stands for a caller who may not read nodes.
                 with contextlib.suppress(errors.ApiError):
                     self._diagnoses[ref.uid] = await _diagnose(client, ref)
@@ -107,8 +118,10 @@ class Progress:
             return None if uid in self._ledger.marked else self.failures.get(uid)
         if node.grace_seconds:
             return self._diagnoses.get(uid) or Blocker(node.ref, "Terminating", "its containers are stopping")
-        if finalizers := [name for name in node.finalizers if name != FOREGROUND]:
+        if finalizers := [name for name in node.finalizers if name not in (FOREGROUND, _CLAIM_IN_USE)]:
             return Blocker(node.ref, "Finalizer", f"held by {', '.join(finalizers)}")
+        if _CLAIM_IN_USE in node.finalizers:
+            return Blocker(node.ref, "Terminating", "its devices are still allocated to pods")
         return self.failures.get(uid)
 
 

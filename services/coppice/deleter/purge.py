@@ -33,6 +33,8 @@ class Round:
     """Made by `new_round`. Call `open` once, then `drain` and `linger` as needed."""
 
     def __init__(self, api: Api, scope: Scope, progress: Progress, tasks: asyncio.TaskGroup) -> None:
+        # Why some kind is missing from the survey, in which case the job is not done.
+        self.unlisted: errors.ApiError | None = None
         self._api = api
         self._scope = scope
         self._progress = progress
@@ -44,11 +46,14 @@ class Round:
     async def open(self, *, roots_only: bool = False, fresh_after: str = "") -> Ledger:
         """Objects created after the timestamp `fresh_after` are spared."""
         with _tracer.start_as_current_span("survey") as span:
-            survey = Survey(self._api.reader, self._scope, self._watches.follow)
+            survey = Survey(
+                self._api.reader, self._scope, self._watches.follow, expected=self._progress.outstanding()
+            )
             await survey.read(roots_only=roots_only)
             fresh = [uid for uid, node in survey.nodes.items() if fresh_after and node.created > fresh_after]
             self._ledger = ledger = Ledger(survey.nodes, survey.gone, fresh)
-            self._progress.begin_round(ledger)
+            self._progress.begin_round(ledger, survey.absent)
+            self.unlisted = next(iter(survey.failures.values()), None)
             span.set_attributes({"objects": len(ledger.nodes), "garbage": len(ledger.doomed)})
             ledger.start(await self._unbound_pods(), secrets.token_hex(4))
         self._watches.feed(ledger)
@@ -125,7 +130,7 @@ class Round:
             POD,
             self._scope.namespace,
             lambda item: str(item["metadata"]["uid"]),
-            labels=self._scope.selector,
+            labels=self._scope.selector(POD),
             fields="spec.nodeName=",
         )
         return set(uids)

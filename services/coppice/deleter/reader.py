@@ -5,6 +5,7 @@ kind that is not served, and only the first may condemn anything.
 """
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from typing import TypeVar
 
@@ -13,7 +14,7 @@ from coppice.api.kinds import Kind
 from coppice.deleter.graph import Node, Ref
 from coppice.deleter.retries import retrying
 from coppice.kube import errors
-from coppice.kube.client import _METADATA_LIST, Client, _path
+from coppice.kube.client import Client, Page
 
 Item = TypeVar("Item")
 
@@ -25,6 +26,13 @@ FEW = 32
 def by_name(name: str) -> str:
     escaped = name.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
     return f"metadata.name={escaped}"
+
+
+def by_kind(refs: Iterable[Ref]) -> dict[Kind, set[Ref]]:
+    groups: defaultdict[Kind, set[Ref]] = defaultdict(set)
+    for ref in refs:
+        groups[ref.kind].add(ref)
+    return groups
 
 
 def labels_of(item: Json) -> dict[str, str]:
@@ -58,16 +66,22 @@ class Reader:
     ) -> tuple[list[Item], str]:
         """What `pick` makes of each object of one snapshot, and the snapshot's version."""
         picked: list[Item] = []
-        query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(self._page_size)}
+        continuation = ""
         while True:
             # Unlike `Client.pages`, this retries each page alone: a long list survives a lossy network.
-            page: Json = await retrying()(
-                self.client.request, "GET", _path(kind, namespace), query=query, accept=_METADATA_LIST
+            page: Page = await retrying()(
+                self.client.page,
+                kind,
+                namespace,
+                labels=labels,
+                fields=fields,
+                metadata_only=True,
+                page_size=self._page_size,
+                continuation=continuation,
             )
-            picked.extend(each for item in page.get("items") or () if (each := pick(item)) is not None)
-            query["continue"] = page["metadata"].get("continue", "")
-            if not query["continue"]:
-                return picked, page["metadata"]["resourceVersion"]
+            picked.extend(each for item in page.items if (each := pick(item)) is not None)
+            if not (continuation := page.continuation):
+                return picked, page.resource_version
 
     async def named(self, kind: Kind, namespace: str, name: str) -> Json | None:
         items, _ = await self.collect(kind, namespace, lambda item: item, fields=by_name(name))

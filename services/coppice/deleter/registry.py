@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 
 from coppice.deleter.cascade import Cascade
+from coppice.deleter.graph import Ref
 from coppice.deleter.remover import Api
 from coppice.deleter.targets import Target, delete_target
 from coppice_client.v1 import deleter_pb2 as pb
@@ -14,7 +15,7 @@ _REMEMBERED = 100
 class Registry:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._running: dict[str, Cascade] = {}
+        self._running: dict[Ref, Cascade] = {}
         self._recent: deque[pb.Cascade] = deque(maxlen=_REMEMBERED)
         self._tasks: set[asyncio.Task[object]] = set()
 
@@ -36,11 +37,9 @@ class Registry:
 
     async def _start(self, target: Target, propagation: pb.Propagation.ValueType) -> Cascade:
         in_force = await delete_target(self._api.reader, target, propagation)
-        cascade = self._running.get(target.ref.uid)
+        cascade = self._running.get(target.ref)
         if cascade is None:
-            cascade = self._running[target.ref.uid] = Cascade(
-                self._api, target.ref, target.set_name, in_force
-            )
+            cascade = self._running[target.ref] = Cascade(self._api, target.ref, target.set_name, in_force)
             self._keep(asyncio.create_task(self._run(cascade)))
         elif propagation and target.node:
             cascade.propagation = in_force
@@ -50,7 +49,7 @@ class Registry:
         try:
             await cascade.run()
         finally:
-            del self._running[cascade.target.uid]
+            del self._running[cascade.target]
             self._recent.append(cascade.snapshot())
 
     def _keep(self, task: asyncio.Task[object]) -> None:

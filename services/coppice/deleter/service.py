@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator, Iterator
 import grpc
 
 from coppice.deleter import requests
-from coppice.deleter.mistaken import is_mistaken
 from coppice.deleter.progress import object_ref
 from coppice.deleter.reader import Reader
 from coppice.deleter.registry import Registry
 from coppice.deleter.remover import Api
+from coppice.deleter.survey import MistakenTarget
 from coppice.deleter.sweeper import Sweeper, SweepSettings
 from coppice.deleter.targets import find_target, preview
 from coppice.deleter.victims import delete_victims
@@ -18,7 +18,6 @@ from coppice.kube import errors
 from coppice.kube.client import Client
 from coppice.kube.credentials import load_credentials
 from coppice.kube.limiter import Limiter
-from coppice.serving.access import may_delete
 from coppice.serving.config import Config
 from coppice.serving.rpc import Context, RpcError, require_controller
 from coppice.serving.server import serving
@@ -49,9 +48,6 @@ class DeleterService(deleter_pb2_grpc.DeleterServiceServicer):
             if not target.ref.uid:
                 message = f"{described} does not exist; give its UID to remove what it left"
                 raise RpcError(grpc.StatusCode.NOT_FOUND, "TARGET_NOT_FOUND", message)
-            if not (target.node or may_delete.get()) and await is_mistaken(self._api.reader, target):
-                message = f"the UID {ref.uid[:80]!r} is not that of {described}, but of another object"
-                raise RpcError(grpc.StatusCode.INVALID_ARGUMENT, "TARGET_MISTAKEN", message)
             if request.dry_run:
                 refs = await preview(self._api.reader, target, request.propagation)
                 summary = pb.Cascade(
@@ -67,8 +63,10 @@ class DeleterService(deleter_pb2_grpc.DeleterServiceServicer):
                 message = f"{described} is not being deleted, and no propagation was given"
                 raise RpcError(grpc.StatusCode.FAILED_PRECONDITION, "TARGET_LIVE", message)
             cascade = await self._cascades.start(target, request.propagation)
-        async for snapshot in cascade.follow():
-            yield pb.RunCascadeResponse(cascade=snapshot)
+            async for snapshot in cascade.follow():
+                if cascade.mistake:
+                    raise cascade.mistake
+                yield pb.RunCascadeResponse(cascade=snapshot)
 
     async def ListCascades(
         self, request: pb.ListCascadesRequest, context: Context
@@ -95,6 +93,8 @@ class DeleterService(deleter_pb2_grpc.DeleterServiceServicer):
 def _api_errors() -> Iterator[None]:
     try:
         yield
+    except MistakenTarget as error:
+        raise RpcError(grpc.StatusCode.INVALID_ARGUMENT, "TARGET_MISTAKEN", str(error)) from error
     except errors.Refused as error:
         raise RpcError(grpc.StatusCode.PERMISSION_DENIED, "API_REFUSED", str(error)) from error
     except errors.NotFound as error:

@@ -2,21 +2,29 @@
 
 The order is what makes the verdict safe. Kubernetes strips an orphaning owner's references before it
 lets the owner go, so a reference that is listed after its owner was seen gone really dangles.
+
+A read by kind and name says nothing of the same UID under another kind or name. So every reference is
+looked up as it is written, and nobody's word for what a UID names is taken.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from coppice.api import Json, labels
-from coppice.api.kinds import CLIQUE, GROUP, SET_KINDS, Kind
+from coppice.api.kinds import CLIQUE, GROUP, POD, SET_KINDS, Kind
 from coppice.deleter import hierarchy
 from coppice.deleter.graph import Node, Ref
-from coppice.deleter.reader import UNREADABLE, Reader, by_name, labels_of, together
+from coppice.deleter.reader import UNREADABLE, Reader, by_kind, by_name, labels_of, together
+from coppice.kube import errors
 
 # Bounds the reading again that a busy tree could otherwise prolong for ever.
 _MOST_READINGS = 4
+
+
+class MistakenTarget(Exception):
+    """The target's UID is that of an object with another kind or name."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +36,7 @@ class Scope:
     # Empty for every root in the namespace.
     name: str
     labels: dict[str, str] = field(hash=False)
-    target_uid: str = ""
+    target: Ref | None = None
 
     @classmethod
     def of_sets(cls, namespace: str, name: str = "") -> Self:
@@ -41,13 +49,16 @@ class Scope:
         else:
             narrowed = labels.of_set(set_name) if set_name else _managed()
             narrowed[{GROUP: labels.GROUP, CLIQUE: labels.CLIQUE}[target.kind]] = target.name
-        return cls(target.namespace, (target.kind,), target.name, narrowed, target.uid)
+        return cls(target.namespace, (target.kind,), target.name, narrowed, target)
 
-    @property
-    def selector(self) -> str:
+    def selector(self, kind: Kind) -> str:
         """Empty if a name is too long to be a label."""
-        usable = all(labels.is_label_value(value) for value in self.labels.values())
-        return labels.selector(self.labels) if usable else ""
+        wanted = self.labels
+        # Only these are sure to carry the name of their group or clique.
+        if kind not in (CLIQUE, POD):
+            wanted = {key: value for key, value in wanted.items() if key not in (labels.GROUP, labels.CLIQUE)}
+        usable = all(labels.is_label_value(value) for value in wanted.values())
+        return labels.selector(wanted) if usable else ""
 
     def covers(self, item: Json) -> bool:
         return self.labels.items() <= labels_of(item).items()
@@ -68,7 +79,10 @@ class Listing(NamedTuple):
 
 
 class Survey:
-    """`read` fills `nodes` and `gone`. With `thorough` it also finds dependents that lack the labels."""
+    """Call `read` once. With `thorough` it also finds dependents that lack the labels.
+
+    Each of the `expected` objects that a list misses is looked up, so it too is either found or `absent`.
+    """
 
     def __init__(
         self,
@@ -77,37 +91,67 @@ class Survey:
         on_listed: Callable[[Listing], None] = lambda _: None,
         *,
         thorough: bool = False,
+        expected: Collection[Ref] = (),
     ) -> None:
         self.nodes: dict[str, Node] = {}
-        self.gone: set[str] = set()
+        # What a live read has shown not to exist.
+        self.absent: set[Ref] = set()
+        # Add-on kinds that are served but could not be listed, so the survey may be incomplete.
+        self.failures: dict[Kind, errors.Transient] = {}
+        self._expected = expected
         self._reader = reader
         self._scope = scope
         self._on_listed = on_listed
         self._thorough = thorough
         self._kinds = hierarchy.beneath(scope.roots)
-        # Owners that exist, or cannot be read, outside what was listed.
+        # Objects that exist, or cannot be read, outside what was listed.
         self._living: set[str] = set()
         # Those of them that belong in the tree but lack its labels.
         self._strays: set[str] = set()
 
+    @property
+    def gone(self) -> set[str]:
+        """The UIDs that are absent under every kind and name by which a listed object refers to them."""
+        doubted = {
+            uid
+            for node in self.nodes.values()
+            for kind, name, uid, _ in node.owners
+            if (kind, node.ref.namespace, name, uid) not in self.absent
+        }
+        return {ref.uid for ref in self.absent} - doubted - self.nodes.keys()
+
     async def read(self, *, roots_only: bool = False) -> None:
+        wanted = self._scope.target
         for _ in range(_MOST_READINGS):
             strays = len(self._strays)
             await self._read_roots()
-            target = self.nodes.get(self._scope.target_uid)
+            target = self.nodes.get(wanted.uid) if wanted else None
             if roots_only or (target and target.orphaning and not self._thorough):
-                return
+                break
             for level in hierarchy.LEVELS:
                 await self._read_level([kind for kind in level if kind in self._kinds])
             if len(self._strays) == strays:
-                return
+                break
+        if wanted and wanted in self.absent:
+            await self._refuse_if_mistaken(wanted)
+
+    async def _refuse_if_mistaken(self, target: Ref) -> None:
+        """Only for the caller's sake: `gone` is safe without it."""
+        met = (ref for node in self.nodes.values() for ref in (node.ref, *node.owner_refs))
+        for ref in {ref for ref in met if ref.uid == target.uid} - self.absent:
+            with contextlib.suppress(*UNREADABLE):
+                if await self._reader.node(ref):
+                    raise MistakenTarget(
+                        f"the UID {ref.uid} is that of {ref.kind.name} {ref.name}, "
+                        f"not of {target.kind.name} {target.name}"
+                    )
 
     async def _read_roots(self) -> None:
         scope = self._scope
         listed = await together(self._list_roots(kind) for kind in scope.roots)
         self.nodes = {node.ref.uid: node for nodes in listed for node in nodes}
-        if scope.target_uid and scope.target_uid not in self.nodes:
-            self.gone.add(scope.target_uid)
+        if scope.target and scope.target.uid not in self.nodes:
+            self.absent.add(scope.target)
 
     async def _list_roots(self, kind: Kind) -> list[Node]:
         scope = self._scope
@@ -117,7 +161,7 @@ class Survey:
                 kind, scope.namespace, lambda item: Node.of(kind, item), fields=fields
             )
         except UNREADABLE:
-            if scope.target_uid:
+            if scope.target:
                 raise
             return []
         self._on_listed(Listing(kind, "", fields, version, not nodes))
@@ -130,8 +174,7 @@ class Survey:
         )
         nodes = await self._list_all(kinds, thorough)
         for _ in range(_MOST_READINGS):
-            gone = await self._look_up_owners(nodes)
-            self.gone |= gone
+            gone = await self._look_up(ref for node in nodes for ref in node.owner_refs)
             # Leaves need no second list: a delete fails if the references have changed since the first.
             stale = {
                 node.ref.kind
@@ -143,6 +186,8 @@ class Survey:
             nodes = [node for node in nodes if node.ref.kind not in stale]
             nodes += await self._list_all(stale, thorough)
         self.nodes.update((node.ref.uid, node) for node in nodes)
+        listed = set(kinds) - self.failures.keys()
+        await self._look_up(ref for ref in self._expected if ref.kind in listed)
 
     async def _list_all(self, kinds: Iterable[Kind], thorough: bool) -> list[Node]:
         listed = await together(self._list(kind, thorough) for kind in kinds)
@@ -150,47 +195,41 @@ class Survey:
 
     async def _list(self, kind: Kind, thorough: bool) -> list[Node]:
         scope = self._scope
-        watch_labels = scope.selector
+        selector = "" if thorough else scope.selector(kind)
+        absent = {ref.uid for ref in self.absent}
 
         def pick(item: Json) -> Node | None:
-            nonlocal watch_labels
             node = Node.of(kind, item)
-            if scope.covers(item):
-                return node
-            known = any(owner.uid in self.nodes or owner.uid in self.gone for owner in node.owners)
-            if known or node.ref.uid in self._strays:
-                watch_labels = ""
-                return node
-            return None
+            known = any(owner.uid in self.nodes or owner.uid in absent for owner in node.owners)
+            return node if known or scope.covers(item) or node.ref.uid in self._strays else None
 
         try:
-            nodes, version = await self._reader.collect(
-                kind, scope.namespace, pick, labels="" if thorough else scope.selector
-            )
+            nodes, version = await self._reader.collect(kind, scope.namespace, pick, labels=selector)
         except UNREADABLE:
             if kind in hierarchy.ESSENTIAL:
                 raise
             return []
-        self._on_listed(Listing(kind, watch_labels, "", version, not nodes))
+        except errors.Transient as error:
+            if kind not in hierarchy.ADD_ONS:
+                raise
+            self.failures[kind] = error
+            return []
+        self._on_listed(Listing(kind, selector, "", version, not nodes))
         return nodes
 
-    async def _look_up_owners(self, nodes: list[Node]) -> set[str]:
-        """Returns the owners newly found gone. One that a list missed may only be younger or unlabelled."""
-        missing: defaultdict[Kind, set[Ref]] = defaultdict(set)
-        for node in nodes:
-            for kind, name, uid, _ in node.owners:
-                if kind and uid not in self.nodes and uid not in self.gone and uid not in self._living:
-                    missing[kind].add(Ref(kind, self._scope.namespace, name, uid))
-        gone: set[str] = set()
-        for kind, refs in missing.items():
-            uids = {ref.uid for ref in refs}
+    async def _look_up(self, refs: Iterable[Ref]) -> set[str]:
+        """Returns the UIDs newly found absent. What a list missed may only be younger or unlabelled."""
+        missed = {ref for ref in refs if ref.uid not in self.nodes and ref.uid not in self._living}
+        absent: set[Ref] = set()
+        for kind, alike in by_kind(missed - self.absent).items():
             try:
-                found = await self._reader.find(refs)
+                found = await self._reader.find(alike)
             except UNREADABLE:
-                self._living |= uids
+                self._living.update(ref.uid for ref in alike)
                 continue
             self._living.update(found)
-            gone |= uids - found.keys()
+            absent.update(ref for ref in alike if ref.uid not in found)
             if kind in self._kinds:
                 self._strays.update(uid for uid, item in found.items() if not self._scope.covers(item))
-        return gone
+        self.absent |= absent
+        return {ref.uid for ref in absent}

@@ -114,9 +114,8 @@ class Sweeper:
         cutoff = datetime.now(UTC) - timedelta(seconds=self._settings.fresh_seconds)
         spares = self._settings.fresh_seconds and not set_name
         fresh_after = f"{cutoff:%Y-%m-%dT%H:%M:%SZ}" if spares else ""
-        scanned, suspects = await self._scan(namespace, set_name)
+        scanned, suspects, failure = await self._scan(namespace, set_name)
         total = pb.SweepResponse(scanned=scanned)
-        failure = None
         for each in sorted(suspects):
             try:
                 _add(total, await _purge(self._paged, Scope.of_sets(each, set_name), fresh_after))
@@ -127,8 +126,8 @@ class Sweeper:
             raise failure
         return total
 
-    async def _scan(self, namespace: str, set_name: str) -> tuple[int, set[str]]:
-        """Counts the objects and names the namespaces worth a survey. It keeps only the UIDs of owners."""
+    async def _scan(self, namespace: str, set_name: str) -> tuple[int, set[str], errors.ApiError | None]:
+        """Counts the objects, names the namespaces worth a survey, and says why an add-on was left out."""
         owners: set[str] = set()
         suspects: set[str] = set()
         selector = labels.selector(labels.of_set(set_name)) if set_name else labels.MANAGED
@@ -141,7 +140,7 @@ class Sweeper:
                 suspects.add(node.ref.namespace)
             return True
 
-        scanned = 0
+        scanned, failure = 0, None
         for kind in (*SET_KINDS, *hierarchy.DEPENDENTS):
             try:
                 seen, _ = await self._paged.reader.collect(
@@ -154,7 +153,11 @@ class Sweeper:
             except UNREADABLE:
                 if kind in hierarchy.ESSENTIAL:
                     raise
-        return scanned, suspects
+            except errors.Transient as error:
+                if kind not in hierarchy.ADD_ONS:
+                    raise
+                failure = error
+        return scanned, suspects, failure
 
 
 async def _purge(api: Api, scope: Scope, fresh_after: str) -> pb.SweepResponse:
@@ -167,6 +170,8 @@ async def _purge(api: Api, scope: Scope, fresh_after: str) -> pb.SweepResponse:
             await current.drain()
         if not ledger.outdated:
             break
+    if current.unlisted:
+        raise current.unlisted
     blockers = [blocker.as_proto() for blocker in first_few(progress.blockers())]
     return pb.SweepResponse(scanned=scanned, kinds=progress.kinds(), blockers=blockers)
 

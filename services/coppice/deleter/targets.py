@@ -81,8 +81,10 @@ async def preview(reader: Reader, target: Target, propagation: pb.Propagation.Va
         return itself
     survey = Survey(reader, Scope.of_target(target.ref, target.set_name), thorough=True)
     await survey.read()
-    survey.nodes.pop(target.ref.uid, None)
-    garbage = judge(survey.nodes, survey.gone | {target.ref.uid}).garbage
+    gone = survey.gone
+    if survey.nodes.pop(target.ref.uid, None):
+        gone.add(target.ref.uid)
+    garbage = judge(survey.nodes, gone).garbage
     order = list(hierarchy.DEPENDENTS)
     refs = [node.ref for uid in garbage if (node := survey.nodes[uid]).ref.kind in order]
     return itself + sorted(refs, key=lambda ref: (order.index(ref.kind), ref.name))

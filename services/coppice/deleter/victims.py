@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-from collections import defaultdict
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from coppice.api import labels
@@ -11,7 +9,7 @@ from coppice.api.kinds import POD, SET_KINDS, Kind
 from coppice.deleter import hierarchy
 from coppice.deleter.graph import Node, Owner, Ref
 from coppice.deleter.progress import Blocker, failure
-from coppice.deleter.reader import UNREADABLE, labels_of, together
+from coppice.deleter.reader import by_kind, labels_of, together
 from coppice.deleter.remover import Api, start_batch
 from coppice.kube import errors
 from coppice_client.v1 import deleter_pb2 as pb
@@ -102,8 +100,8 @@ class _Cull:
     async def confirm(self, uids: list[str]) -> None:
         if self._stale:
             return
-        by_kind = _by_kind(guard.ref for guard in self._guards)
-        found = await together(self._api.reader.find(refs, self._likely_labels) for refs in by_kind)
+        guarded = by_kind(guard.ref for guard in self._guards).values()
+        found = await together(self._api.reader.find(refs, self._likely_labels) for refs in guarded)
         items = {uid: item for each in found for uid, item in each.items()}
         for ref, generation in self._guards:
             item = items.get(ref.uid)
@@ -145,9 +143,11 @@ class _Cull:
 
     def _vet(self, uid: str) -> None:
         """Settles the victim unless it is still to be deleted."""
-        node, version = self._known.get(uid), self._undecided[uid].version
+        node, (kinds, ref, version) = self._known.get(uid), self._undecided[uid]
         if node is None and uid in self._unreadable:
             self.failed(uid, self._unreadable[uid])
+        elif node and not (node.ref.kind in kinds and node.ref.name == ref.name):
+            self.failed(uid, errors.Refused(f"its UID is that of {node.ref.kind.name} {node.ref.name}"))
         elif node is None or node.deleting:
             self.accepted(uid, gone=node is None)
         elif version not in ("", node.version):
@@ -160,30 +160,25 @@ class _Cull:
         victims = self._undecided.values()
         refs = [victim.ref._replace(kind=kind) for victim in victims for kind in victim.kinds]
         for _ in hierarchy.LEVELS:
-            await together(self._read(each) for each in _by_kind(refs))
+            await together(self._read(kind, alike) for kind, alike in by_kind(refs).items())
             refs = [
                 Ref(owner.kind, node.ref.namespace, owner.name, owner.uid)
                 for node in self._known.values()
                 if (owner := _controller(node)) and owner.kind and owner.uid not in self._known
             ]
 
-    async def _read(self, refs: set[Ref]) -> None:
-        kind = next(iter(refs)).kind
+    async def _read(self, kind: Kind, refs: set[Ref]) -> None:
         try:
             items = await self._api.reader.find(refs, self._likely_labels)
-        except UNREADABLE as error:
-            # A kind that is not served has no objects, but one that is forbidden may have.
-            if isinstance(error, errors.Refused):
-                self._unreadable.update((ref.uid, error) for ref in refs)
+        except errors.NotFound:
+            # A kind that is not served has no objects, but one that is forbidden or failing may have.
+            return
+        except (errors.Refused, errors.Transient) as error:
+            if isinstance(error, errors.Transient) and kind not in hierarchy.ADD_ONS:
+                raise
+            self._unreadable.update((ref.uid, error) for ref in refs)
             return
         for uid, item in items.items():
             self._known[uid] = Node.of(kind, item)
             if labels_of(item).get(labels.MANAGED_BY) == labels.MANAGER:
                 self._managed.add(uid)
-
-
-def _by_kind(refs: Iterable[Ref]) -> Iterable[set[Ref]]:
-    groups: defaultdict[Kind, set[Ref]] = defaultdict(set)
-    for ref in refs:
-        groups[ref.kind].add(ref)
-    return groups.values()

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from coppice.api.kinds import Kind
+from coppice.api.kinds import POD, Kind
 from coppice.deleter import hierarchy
 from coppice.deleter.graph import Node
 from coppice.deleter.ledger import Ledger
@@ -49,6 +49,15 @@ class Watches:
         for task in self._running.values():
             task.cancel()
 
+    def _tell(self, change: str, node: Node) -> None:
+        if change != "DELETED":
+            self._ledger.observe(node)
+        elif node.ref.kind is POD and node.deleting and not node.grace_seconds:
+            # Its containers have stopped, so it need not be looked up to rule out a lost label.
+            self._ledger.reread(node.ref.uid, None)
+        else:
+            self._ledger.vanish(node.ref.uid)
+
     async def _run(self, listing: Listing) -> None:
         kind, version = listing.kind, listing.version
         failures = 0
@@ -66,10 +75,8 @@ class Watches:
                 async with contextlib.aclosing(events):
                     async for change, item in events:
                         await self._feeding.wait()
-                        if change == "DELETED":
-                            self._ledger.vanish(item["metadata"]["uid"])
-                        elif change != "BOOKMARK":
-                            self._ledger.observe(Node.of(kind, item))
+                        if change != "BOOKMARK":
+                            self._tell(change, Node.of(kind, item))
                         version, failures = item["metadata"]["resourceVersion"], 0
                         self._wake()
             except errors.Expired:

@@ -35,6 +35,8 @@ _REQUESTS = Counter("coppice_api_requests", "Kubernetes API requests; code 0 is 
 class Page:
     items: list[Json]
     resource_version: str
+    # Asks for the next page of the same snapshot; empty on the last.
+    continuation: str
 
 
 class Client:
@@ -87,6 +89,29 @@ class Client:
         """A consistent read."""
         return await self.request("GET", _path(kind, namespace, name), accept=_accept(metadata_only))
 
+    async def page(
+        self,
+        kind: Kind,
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+        page_size: int = 500,
+        continuation: str = "",
+    ) -> Page:
+        """One step of `pages`, for a caller that retries each alone."""
+        query = {
+            "labelSelector": labels,
+            "fieldSelector": fields,
+            "limit": str(page_size),
+            "continue": continuation,
+        }
+        accept = _METADATA_LIST if metadata_only else _JSON
+        reply = await self.request("GET", _path(kind, namespace), query=query, accept=accept)
+        metadata = reply["metadata"]
+        return Page(reply.get("items") or [], metadata["resourceVersion"], metadata.get("continue", ""))
+
     async def pages(
         self,
         kind: Kind,
@@ -98,13 +123,19 @@ class Client:
         page_size: int = 500,
     ) -> AsyncIterator[Page]:
         """One consistent snapshot, page by page. An empty namespace means all of them."""
-        query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(page_size)}
-        accept = _METADATA_LIST if metadata_only else _JSON
+        continuation = ""
         while True:
-            reply = await self.request("GET", _path(kind, namespace), query=query, accept=accept)
-            yield Page(reply.get("items") or [], reply["metadata"]["resourceVersion"])
-            query["continue"] = reply["metadata"].get("continue", "")
-            if not query["continue"]:
+            page = await self.page(
+                kind,
+                namespace,
+                labels=labels,
+                fields=fields,
+                metadata_only=metadata_only,
+                page_size=page_size,
+                continuation=continuation,
+            )
+            yield page
+            if not (continuation := page.continuation):
                 return
 
     async def list_all(
