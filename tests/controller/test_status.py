@@ -105,9 +105,9 @@ async def test_a_bad_set_harms_no_other_and_a_bad_edit_not_its_own_pods(operator
 
     broken = edited(good, "next")
     broken["spec"]["replicas"] = 0
-    broken["spec"]["template"]["cliques"][0]["labels"] = {"not a key": "x"}
+    broken["metadata"]["annotations"] = {"grove.io/mnnvl-group": "nvlink"}
     await user.apply(broken)
-    assert "cliques[0].labels" in (await user.until_verdict("good", "Accepted", "False"))["message"]
+    assert "metadata.annotations" in (await user.until_verdict("good", "Accepted", "False"))["message"]
     lost = {"good-0-b-0": before.pop("good-0-b-0")}
     await user.lose(lost["good-0-b-0"])
     replaced = await user.ready(3, unlike=lost)
