@@ -59,6 +59,22 @@ async def test_creates_that_get_no_answer_make_no_second_pod(proxied, user, prox
     assert len(history.names("ADDED")) == 3
 
 
+async def test_a_recreated_clique_makes_no_twin_of_a_pod_that_it_cannot_see(proxied, user, proxy, recorder):
+    history = await recorder(POD)
+    proxy.pause_watches("pods")
+    proxy.inject(matching("POST", "pods"), reset="after", times=1)
+    await user.apply(pod_clique_set("web", [clique("a")]))
+    await eventually(lambda: history.names("ADDED"))
+    (name,) = history.names("ADDED")
+    await user.kubectl("delete", "pclq/web-0-a", "--cascade=orphan")
+    looking = matching("GET", "pods", name=name, agent="coppice-controller")
+    await eventually(lambda: sum(map(looking, proxy.requests)) > 1)
+    proxy.resume_watches("pods")
+    await user.ready(1)
+    await user.settled("web")
+    assert len(history.names("ADDED")) == 1
+
+
 async def test_a_create_that_lands_after_a_restart_makes_no_second_pod(proxied, user, proxy, recorder, kube):
     history = await recorder(POD)
     old = await user.run(pod_clique_set("web", [clique("a", annotations={STOP_AFTER: "never"})]), 1)
@@ -130,3 +146,21 @@ async def test_children_edited_by_hand_are_mended_without_a_restart(operator, us
     after = await user.ready(15)
     assert uids(after) == uids(before)
     assert "other" not in map(image_of, after.values())
+
+
+async def test_a_pod_made_from_an_edited_clique_is_replaced_once_it_is_mended(operator, user, kube):
+    before = await user.run(WEB, 3)
+    await operator.stop()
+    edit = {"spec": {"podSpec": {"containers": [{"name": "main", "image": "by-hand"}]}}}
+    await kube.patch(CLIQUE, user.namespace, "web-0-a", edit)
+    await operator.controller.start()
+    lost = before.pop("web-0-a-1")
+    await user.lose(lost)
+    stray = (await user.ready(3, unlike={"lost": lost}))["web-0-a-1"]
+    assert image_of(stray) == "by-hand"
+
+    await operator.deleter.start()
+    await operator.planner.start()
+    after = await user.ready(3, unlike={"stray": stray})
+    assert uids(before).items() < uids(after).items()
+    assert image_of(after["web-0-a-1"]) == image_of(lost)

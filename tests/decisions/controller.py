@@ -184,6 +184,8 @@ class Controller:
     def _write(self, action):
         match action:
             case Create(kind, body):
+                if any((pod := self.store.get(POD, name)) and not is_deleting(pod) for name in action.rivals):
+                    raise errors.Conflict("another pod has this index")
                 item = self.store.create(kind, body)
             case WriteStatus(target, status):
                 item = self.store.write_status(target.kind, target.name, status, target.version)

@@ -157,7 +157,7 @@ def edit_child(world):
                 world.store.delete(POD, name_of(pod))
 
 
-def _orphan(store, kind, owner):
+def orphan(store, kind, owner):
     for each, items in store.objects.items():
         for name in [name for name, item in items.items() if owner_of(item) == uid_of(owner)]:
             store.patch(each, name, {"metadata": {"ownerReferences": None}})
@@ -167,16 +167,20 @@ def _orphan(store, kind, owner):
 def orphan_child(world):
     kind, item = _pick(world, CLIQUE, GROUP)
     if item:
-        _orphan(world.store, kind, item)
+        orphan(world.store, kind, item)
+
+
+def reapply(store, root):
+    manifest = {key: root[key] for key in ("apiVersion", "kind", "spec")}
+    manifest["metadata"] = {"name": SET, "annotations": root["metadata"]["annotations"]}
+    store.create(POD_CLIQUE_SET, manifest)
 
 
 def orphan_and_reapply(world):
     store, root = world.store, world.facts.root
-    _orphan(store, POD_CLIQUE_SET, root)
+    orphan(store, POD_CLIQUE_SET, root)
     world.run(world.rng.randint(0, 6))
-    manifest = {key: root[key] for key in ("apiVersion", "kind", "spec")}
-    manifest["metadata"] = {"name": SET, "annotations": root["metadata"]["annotations"]}
-    store.create(POD_CLIQUE_SET, manifest)
+    reapply(store, root)
     return change_version(world) if world.rng.random() < 0.3 else None
 
 

@@ -33,6 +33,8 @@ POD_INDEX_OFFSET = "coppice.io/pod-index-offset"
 NAME_SLOTS = "coppice.io/name-slots"
 # On a clique: the last order to replace all of its pods, as JSON.
 RESTART = "coppice.io/restart"
+# On a clique: a checksum of the podSpec that Coppice gave it, by which an edit is known without a layout.
+POD_SPEC_CHECKSUM = "coppice.io/pod-spec-checksum"
 # On a pod: the number of its clique's restarts when it was created.
 CYCLE = "coppice.io/cycle"
 # On a pod with start-order parents: set once they are ready.
@@ -43,9 +45,6 @@ RESERVED_NODE = "coppice.io/reserved-node"
 INHERITED_HASH = "coppice.io/inherited-hash"
 # On a set, and the user's to write: "false" releases its pods without looking for room first.
 GANG_SCHEDULING = "coppice.io/gang-scheduling"
-
-WAIT_CONTAINER = "coppice-wait"
-START_VOLUME = "coppice-start"
 
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?")
 

@@ -33,10 +33,15 @@ class Create:
     # The server will refuse all objects of one family if it refuses one, so they back off together.
     family: str = ""
     note: Note | None = None
+    # For a pod, its hostname. Unlike the name, it stays the same when the clique is recreated.
+    seat: str = ""
+    # Pods that may have that seat although the cache does not show them. A live read must rule them out.
+    rivals: tuple[str, ...] = ()
 
     @property
     def subjects(self) -> tuple[Subject, ...]:
-        return (Subject(self.kind, self.body["metadata"]["name"]),)
+        itself = Subject(self.kind, self.body["metadata"]["name"])
+        return (itself, seat_subject(self.seat)) if self.seat else (itself,)
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +127,10 @@ class Blocked(NamedTuple):
 
 Action = Create | Patch | RestartCliques | WriteStatus | Remove
 Step = Action | WaitUntil | WaitFor | WaitForLayout | Blocked
+
+
+def seat_subject(hostname: str) -> Subject:
+    return Subject(POD, f"{hostname}/seat")
 
 
 def subject_of(target: Resource | Pod) -> Subject:

@@ -6,11 +6,12 @@ on one object from a cache that is behind our own writes.
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
+from coppice.api.kinds import SET_KINDS
 from coppice.controller.actions import Action, Create, Patch, Remove, RestartCliques, Subject
 from coppice.kube.backoff import backoff
 
@@ -76,10 +77,14 @@ class Agenda:
         self.busy: dict[Subject, Action] = {}
         # Tasks that have not yet found their object in line with the latest layout.
         self.unconfirmed: set[Task] = set()
+        # Those of them that the status write in flight will confirm. A busy object is never found in line.
+        self._confirming: set[Task] = set()
         self.blocked: dict[Task, str] = {}
         self.awaiting_layout: set[Task] = set()
         # By task, the last patch that failed in a way that may have taken effect.
         self.unanswered: dict[Task, Patch] = {}
+        # By seat, the names of pods whose creation failed in a way that may have taken effect.
+        self.maybe_created: dict[str, set[str]] = {}
         # Until this time some removal or restart is in doubt.
         self.doubts_end = 0.0
         self._waiting: defaultdict[Subject, set[Task]] = defaultdict(set)
@@ -125,14 +130,28 @@ class Agenda:
         """Every group and clique of the latest layout has been created or adopted."""
         return not any(task.concern in (Concern.GROUP, Concern.CLIQUE) for task in self.unconfirmed)
 
+    def await_confirmation(self, tasks: Collection[Task]) -> None:
+        """Only what is decided from now on can confirm these."""
+        self.unconfirmed.update(tasks)
+        self._confirming.difference_update(tasks)
+
     def begin(self, task: Task, action: Action) -> None:
+        if task.concern in STATUS_CONCERNS and task in self.unconfirmed:
+            self._confirming.add(task)
         self.in_flight[task.concern] += 1
         self.busy.update(dict.fromkeys(action.subjects, action))
 
     def succeed(self, task: Task, action: Action) -> None:
+        if task in self._confirming:
+            self.unconfirmed.discard(task)
+            if not self.unconfirmed:
+                for kind in SET_KINDS:
+                    self.mark(Concern.SET_STATUS, kind.name)
         self._free(task, action)
         if (patch := self.unanswered.get(task)) and patch.subjects == action.subjects:
             del self.unanswered[task]
+        if isinstance(action, Create):
+            self.maybe_created.pop(action.seat, None)
         # Our own write comes back as an event, which marks a paced task at its pace.
         if task.concern not in PACED:
             self.mark(*task)
@@ -146,6 +165,8 @@ class Agenda:
             self._in_doubt.update(dict.fromkeys(action.subjects, self.doubts_end))
         elif task.concern is Concern.PODS and isinstance(action, Patch) and not action.adopter:
             self.unanswered[task] = action
+        elif isinstance(action, Create) and action.seat and not problem.refused:
+            self.maybe_created.setdefault(action.seat, set()).add(action.subjects[0].name)
         keys = _keys(action)
         key = keys[-1] if problem.refused else keys[0]
         old = self._setbacks.get(key)
@@ -163,6 +184,7 @@ class Agenda:
 
     def _free(self, task: Task, action: Action) -> None:
         self.in_flight[task.concern] -= 1
+        self._confirming.discard(task)
         for subject in action.subjects:
             del self.busy[subject]
             for waiting in self._waiting.pop(subject, ()):

@@ -1,6 +1,7 @@
 """The one routine that carries actions out. A batch runs in the background and reports on each action."""
 
 import asyncio
+import contextlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
@@ -169,6 +170,8 @@ class _Run:
         namespace = self._workload.namespace
         match action:
             case Create(kind, body):
+                for rival in action.rivals:
+                    await self._rule_out(rival)
                 send = partial(self._client.create, kind, namespace, body, metadata_only=True)
             case WriteStatus(target, status):
                 body = {
@@ -199,6 +202,12 @@ class _Run:
             case Remove():
                 raise AssertionError("the controller deletes nothing itself")
         return str((await self._request(send))["resourceVersion"])
+
+    async def _rule_out(self, pod: str) -> None:
+        read = partial(self._client.get, POD, self._workload.namespace, pod, metadata_only=True)
+        with contextlib.suppress(errors.NotFound):
+            if "deletionTimestamp" not in await self._request(read):
+                raise errors.Conflict(f"Pod {pod} already has this index")
 
     async def _write_stages(self, stages: Iterable[Iterable[Patch]]) -> str:
         versions: list[str] = []

@@ -81,6 +81,8 @@ def child_changed(workload: Workload, old: Resource | None, new: Resource | None
         if new:
             workload.members[new.labels.get(labels.GROUP, "")].add(name)
         _review(workload, (), (name,), now)
+        if old and old.spec.get("startsAfter") != child.spec.get("startsAfter"):
+            agenda.mark(Concern.START_ORDER, child.labels.get(labels.GANG, ""))
         if old and find_condition(old.status, "UpdateInProgress") != find_condition(
             child.status, "UpdateInProgress"
         ):
@@ -126,7 +128,8 @@ def answered(workload: Workload, answer: Answer, plan: Plan | None, now: float) 
             agenda.mark(*task)
         agenda.awaiting_layout.clear()
         if edited:
-            agenda.unconfirmed = {task for task in tasks if task.concern in _CONFIRMED}
+            agenda.unconfirmed.clear()
+            agenda.await_confirmation([task for task in tasks if task.concern in _CONFIRMED])
     elif first:
         _mark_everything_live(workload)
     for kind in workload.sets:

@@ -35,7 +35,7 @@ class Tally(NamedTuple):
     scheduled: int = 0
     available: int = 0
     breached: int = 0
-    # Its spec or one of its pods is not on the latest template.
+    # Its spec or a pod is not on the latest template. A leaving pod counts: scaling up would keep it.
     stale: int = 0
 
     def plus(self, other: "Tally") -> "Tally":
@@ -72,6 +72,7 @@ class Clique:
     __slots__ = (
         "_contested",
         "_doomed",
+        "_leaving_outdated",
         "_pods",
         "finished",
         "holders",
@@ -100,6 +101,7 @@ class Clique:
         self.strangers: dict[str, Pod] = {}
         self._pods = NOTHING
         self._doomed = 0
+        self._leaving_outdated = 0
         self._contested = False
 
     def set_resource(self, resource: Resource | None, target_hash: str) -> None:
@@ -135,7 +137,7 @@ class Clique:
             scheduled=pods.assigned >= minimum,
             available=pods.ready >= minimum,
             breached=pods.assigned - pods.failing < minimum,
-            stale=bool(pods.outdated or not switched),
+            stale=bool(pods.outdated or self._leaving_outdated or not switched),
         )
 
     def _basis(self) -> Hashable:
@@ -166,8 +168,10 @@ class Clique:
         elif self.is_doomed(pod) or pod.index >= resource.replicas:
             self.leaving[pod.name] = pod
             self._doomed += self.is_doomed(pod)
+            self._leaving_outdated += pod.template_hash != self.target_hash
         elif pod.index in self.holders:
             self.leaving[pod.name] = pod
+            self._leaving_outdated += pod.template_hash != self.target_hash
             self._contested = True
         else:
             self.holders[pod.index] = pod
@@ -178,6 +182,7 @@ class Clique:
         self.finished.pop(pod.name, None)
         if self.leaving.pop(pod.name, None):
             self._doomed -= self.is_doomed(pod)
+            self._leaving_outdated -= pod.template_hash != self.target_hash
         elif self.holders.get(pod.index) is pod:
             del self.holders[pod.index]
             self._pods = self._pods.minus(self._share(pod))

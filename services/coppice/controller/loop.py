@@ -59,19 +59,23 @@ class ControlLoop:
         self.synced = False
         self._applier = Applier(client, deleter, self.caches, config.max_concurrency)
         self._events = Recorder(client, self._tasks)
-        _QUEUE_DEPTH.set_function(self._queue.__len__)
 
     async def run(self) -> None:
         """Runs until cancelled, and leaves no write in flight."""
-        async with self._tasks:
-            self._tasks.create_task(self.caches.run())
-            await self.caches.synced()
-            self.synced = True
-            log.info("caches synced", sets=len(self.caches.workloads))
-            while True:
-                key = await self._queue.get()
-                if workload := self.caches.workloads.get(key):
-                    self._serve(key, workload)
+        _QUEUE_DEPTH.set_function(self._queue.__len__)
+        try:
+            async with self._tasks:
+                self._tasks.create_task(self.caches.run())
+                await self.caches.synced()
+                self.synced = True
+                log.info("caches synced", sets=len(self.caches.workloads))
+                while True:
+                    key = await self._queue.get()
+                    if workload := self.caches.workloads.get(key):
+                        self._serve(key, workload)
+        finally:
+            # A replica that has lost the lead has no queue, and must not hold on to its caches.
+            _QUEUE_DEPTH.set_function(lambda: 0)
 
     def _touch(self, key: Key) -> None:
         self._queue.add_after(key, _GATHER_SECONDS)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from coppice.api import Json
 from coppice.api.kinds import CLIQUE, GANG, GROUP, HPA, SERVICE, Kind
-from coppice.controller.records import shared
+from coppice.controller.records import checksum, shared
 from coppice_client.v1 import planner_pb2
 
 
@@ -20,6 +20,7 @@ class Template:
     labels: dict[str, str]
     annotations: dict[str, str]
     pod_spec: Json
+    checksum: str
 
 
 class PlannedClique(NamedTuple):
@@ -54,7 +55,12 @@ class Plan:
         self.generation = generation
         self.templates = [
             Template(
-                each, each.template_hash, dict(each.labels), dict(each.annotations), decoded(each.pod_spec)
+                each,
+                each.template_hash,
+                dict(each.labels),
+                dict(each.annotations),
+                decoded(each.pod_spec),
+                checksum(decoded(each.pod_spec)),
             )
             for each in layout.clique_templates
         ]

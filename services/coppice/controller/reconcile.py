@@ -122,7 +122,26 @@ def _decide(workload: Workload, task: Task, batch: Batch, now: float) -> None:
                 agenda.begin(task, step)
                 batch.work.append((task, step))
     if in_line and task in agenda.unconfirmed:
-        agenda.unconfirmed.remove(task)
-        if workload.root:
-            pace = workload.pace if agenda.unconfirmed else 0
-            agenda.mark_at(Task(Concern.SET_STATUS, workload.root.kind.name), now + pace)
+        _confirm(workload, task, now)
+
+
+def _confirm(workload: Workload, task: Task, now: float) -> None:
+    agenda = workload.agenda
+    agenda.unconfirmed.remove(task)
+    # A status that was checked before its object had been adopted or mended has to be checked again.
+    for status in _statuses_of(workload, task):
+        agenda.await_confirmation([status])
+        if status.name not in agenda.due[status.concern]:
+            agenda.mark_at(status, now + workload.pace)
+    if workload.root:
+        pace = workload.pace if agenda.unconfirmed else 0
+        agenda.mark_at(Task(Concern.SET_STATUS, workload.root.kind.name), now + pace)
+
+
+def _statuses_of(workload: Workload, task: Task) -> Iterator[Task]:
+    if task.concern is Concern.GROUP:
+        yield Task(Concern.GROUP_STATUS, task.name)
+    elif task.concern is Concern.CLIQUE:
+        yield Task(Concern.CLIQUE_STATUS, task.name)
+        if (posted := workload.index.posted(task.name)) and posted[0].group:
+            yield Task(Concern.GROUP_STATUS, posted[0].group)

@@ -2,12 +2,13 @@
 
 import functools
 import sys
+import zlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import orjson
 
-from coppice.api import Json, labels
+from coppice.api import Json, labels, names
 from coppice.api.kinds import CLIQUE, Kind
 from coppice.controller.conditions import find_condition
 
@@ -87,6 +88,16 @@ class Pod:
         return not (self.deleting or self.finished)
 
 
+def checksum(pod_spec: Json) -> str:
+    return f"{zlib.crc32(orjson.dumps(pod_spec, option=orjson.OPT_SORT_KEYS)):08x}"
+
+
+def is_edited(clique: Resource) -> bool:
+    """Someone else has changed its podSpec. A clique that we have not written to yet is trusted."""
+    recorded = clique.annotations.get(labels.POD_SPEC_CHECKSUM)
+    return recorded is not None and recorded != checksum(clique.spec.get("podSpec", {}))
+
+
 def number(text: str | None, default: int) -> int:
     """Labels and annotations can be edited by hand, so nothing in them may raise."""
     return int(text) if text and text.isascii() and text.isdecimal() and len(text) < 10 else default
@@ -148,7 +159,7 @@ def trim_pod(item: Json) -> Pod:
             else ""
         ),
         unstarted=not notes.get(labels.START)
-        and any(container["name"] == labels.WAIT_CONTAINER for container in spec.get("initContainers", ())),
+        and any(container["name"] == names.WAIT_CONTAINER for container in spec.get("initContainers", ())),
         ready=ready,
         failing=not ready and _is_failing(status),
         finished=status.get("phase") in ("Succeeded", "Failed"),

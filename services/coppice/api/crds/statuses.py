@@ -40,6 +40,7 @@ SET = record(
         updatedPodCliqueScalingGroupsCount=INT32,
         totalPodCliqueScalingGroupsCount=INT32,
         currentlyUpdating=list_of(record(replicaIndex=INT32, **_UPDATE_TIMES)),
+        onDelete=BOOLEAN,
     ),
     deletion=record(
         kinds=list_of(record(kind=STRING, found=INT32, marked=INT32, gone=INT32)),

@@ -10,10 +10,10 @@ from coppice.controller.actions import (
     Patch,
     Remove,
     Step,
-    Subject,
     WaitFor,
     WaitForLayout,
     WaitUntil,
+    seat_subject,
     subject_of,
 )
 from coppice.controller.agenda import Concern, Task
@@ -62,10 +62,8 @@ def fill(workload: Workload, name: str, now: float) -> Iterator[Step]:
             )
         elif (due := _replacement_time(workload, name, index)) > now:
             yield WaitUntil(due)
-        elif (
-            creating := Subject(POD, pod_name(resource, index, slot_in_use(resource, index)))
-        ) in workload.agenda.busy:
-            yield WaitFor(creating)
+        elif (seat := seat_subject(f"{name}-{index}")) in workload.agenda.busy:
+            yield WaitFor(seat)
         elif (slot := _free_slot(workload, resource, index)) == slot_in_use(resource, index):
             yield _create(workload, root, clique, index, may_start)
         elif slot is not None:
@@ -160,4 +158,10 @@ def _create(workload: Workload, root: Resource, clique: Clique, index: int, may_
         init_image=workload.surroundings.init_image,
     )
     family = f"{resource.spec.get('roleName')}/{resource.labels.get(labels.TEMPLATE_HASH)}"
-    return Create(POD, body, resource, family, Note("SuccessfulCreate", f"Created Pod {name}"))
+    seat = body["spec"]["hostname"]
+    rivals = tuple(
+        each
+        for each in sorted(workload.agenda.maybe_created.get(seat, ()))
+        if each != name and not workload.surroundings.pod_exists((resource.namespace, each))
+    )
+    return Create(POD, body, resource, family, Note("SuccessfulCreate", f"Created Pod {name}"), seat, rivals)

@@ -11,7 +11,7 @@ from coppice.controller.decisions.quorum import unit_is_available
 from coppice.controller.decisions.restarts import restart
 from coppice.controller.decisions.updates import Update
 from coppice.controller.plan import Plan
-from coppice.controller.records import Resource
+from coppice.controller.records import Resource, is_edited
 from coppice.controller.workload import Workload
 
 Item = TypeVar("Item")
@@ -60,11 +60,20 @@ def roll(workload: Workload, name: str, now: float) -> Iterator[Step]:
             yield from _roll_group(workload, root, plan, group, budget if its_turn else 0, now)
 
 
+def _is_switched(clique: Clique) -> bool:
+    return bool(clique.resource and clique.resource.labels.get(labels.TEMPLATE_HASH) == clique.target_hash)
+
+
+def _awaits_restoring(clique: Clique) -> bool:
+    """If a webhook keeps editing it, replacing its pods would never end."""
+    return bool(clique.resource and _is_switched(clique) and is_edited(clique.resource))
+
+
 def _roll_clique(
     workload: Workload, root: Resource, clique: Clique, budget: int, now: float
 ) -> Iterator[Step]:
     resource = clique.resource
-    if not resource or resource.labels.get(labels.TEMPLATE_HASH) != clique.target_hash:
+    if not resource or not _is_switched(clique) or _awaits_restoring(clique):
         return  # A replacement would be outdated too.
     units = (
         Unit(
@@ -94,6 +103,8 @@ def _roll_group(
     replicas = min(group.replicas, plan.groups[group.name].replicas)
     for each in choose(map(unit, range(replicas)), replicas, budget):
         replica, members = each.item
+        if any(map(_awaits_restoring, members.cliques.values())):
+            continue
         outdated = [name for name, clique in members.cliques.items() if clique.tally().outdated]
         order = Restart(cause=f"update to generation {root.generation} of {root.uid}", at=now)
         note = Note(

@@ -39,29 +39,41 @@ class Update(NamedTuple):
 def set_progress(workload: Workload, root: Resource, plan: Plan, now: float) -> Json:
     """The set's currentGenerationHash and updateProgress, less its counts."""
     update, layout = Update.of(root), plan.layout
-    progress = dict(root.status.get("updateProgress", {}))
+    progress, total = dict(root.status.get("updateProgress", {})), workload.index.total.tally
+    # What OnDelete has left alone is left alone after a switch of strategy too, until the next edit.
+    spared = progress.pop("onDelete", False) and update.hash == layout.generation_hash
     if update.hash != layout.generation_hash:
         # A new set has something to update only if it has adopted pods, and it may not have met them yet.
-        if update.hash or workload.index.total.tally.stale:
+        if update.hash or total.stale:
             progress = {"updateStartedAt": timestamp(now)}
             if update.replica is not None:
                 progress["currentlyUpdating"] = root.status["updateProgress"]["currentlyUpdating"]
         elif not workload.agenda.has_met_its_cliques():
             return {}
+    elif total.outdated and not (update.open or spared):
+        # Outdated pods can also turn up without an edit, by adoption for one.
+        progress = {"updateStartedAt": timestamp(now)}
     if progress and "updateEndedAt" not in progress:
         turns = progress.pop("currentlyUpdating", None)
         replica = None if layout.update_on_delete else _whose_turn(workload, plan, update.replica)
         if replica is not None:
             started = {"replicaIndex": replica, "updateStartedAt": timestamp(now)}
             progress["currentlyUpdating"] = turns if turns and replica == update.replica else [started]
-        elif layout.update_on_delete or all(
-            _is_finished(workload, plan, each) for each in range(layout.replicas)
-        ):
+        elif layout.update_on_delete or _all_finished(workload, plan):
             progress["updateEndedAt"] = timestamp(now)
+    if progress and (layout.update_on_delete or (spared and not _all_finished(workload, plan))):
+        progress["onDelete"] = True
     return {
         "currentGenerationHash": layout.generation_hash,
         **({"updateProgress": progress} if progress else {}),
     }
+
+
+def _all_finished(workload: Workload, plan: Plan) -> bool:
+    """Cliques that have yet to be pruned hold it up too: scaling back would keep their pods."""
+    return workload.index.total.tally.cliques == len(plan.cliques) and all(
+        _is_finished(workload, plan, each) for each in range(plan.layout.replicas)
+    )
 
 
 def _is_finished(workload: Workload, plan: Plan, replica: int) -> bool:

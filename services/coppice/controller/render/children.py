@@ -70,7 +70,12 @@ def wanted_clique(root: Resource, plan: Plan, name: str, live: Resource | None) 
     kept_minimum = live.spec.get("minAvailable") if live and not message.min_available_stated else None
     return Wanted(
         tags,
-        {**notes, **state_of(live), labels.TEMPLATE_REPLICAS: str(message.replicas)},
+        {
+            **notes,
+            **state_of(live),
+            labels.TEMPLATE_REPLICAS: str(message.replicas),
+            labels.POD_SPEC_CHECKSUM: template.checksum,
+        },
         {
             "roleName": message.role_name,
             "replicas": _replicas(message.replicas, live),

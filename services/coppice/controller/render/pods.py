@@ -1,11 +1,10 @@
 """A pod, made from its live PodClique alone so that it can be replaced without a layout."""
 
-from coppice.api import Json, labels
+from coppice.api import Json, labels, names
 from coppice.api.kinds import POD_GANG_SET
-from coppice.controller.records import Resource, number
+from coppice.controller.records import Resource, is_edited, number
 from coppice.controller.render.children import owner_reference
 
-DEFAULT_SCHEDULER = "default-scheduler"
 _START_DIRECTORY = "/var/run/coppice"
 # As process 1 the shell ignores SIGTERM unless it traps it, and it runs traps only while in `wait`.
 _WAIT_SCRIPT = 'trap "exit 1" TERM; until [ -s "$1" ]; do sleep 1 & wait $!; done'
@@ -28,7 +27,7 @@ def pod_manifest(
         **template,
         "hostname": f"{clique.name}-{index}",
         "subdomain": service,
-        "schedulerName": template.get("schedulerName") or DEFAULT_SCHEDULER,
+        "schedulerName": template.get("schedulerName") or names.DEFAULT_SCHEDULER,
         "schedulingGates": [*own_gates, {"name": labels.GATE}],
     }
     for key in ("containers", "initContainers"):
@@ -43,10 +42,14 @@ def pod_manifest(
         spec["volumes"] = [*(template.get("volumes") or ()), _START_VOLUME]
         if may_start:
             notes |= MAY_START
+    tags = {**clique.labels, labels.CLIQUE: clique.name, labels.POD_INDEX: str(index)}
+    if is_edited(clique):
+        # It matches no template, so the pod is outdated and is replaced once the clique has been restored.
+        tags[labels.TEMPLATE_HASH] = "edited"
     return {
         "metadata": {
             "name": name,
-            "labels": {**clique.labels, labels.CLIQUE: clique.name, labels.POD_INDEX: str(index)},
+            "labels": tags,
             "annotations": notes,
             "ownerReferences": [owner_reference(clique)],
         },
@@ -57,7 +60,7 @@ def pod_manifest(
 MAY_START = {labels.START: "true"}
 
 _START_VOLUME = {
-    "name": labels.START_VOLUME,
+    "name": names.START_VOLUME,
     "downwardAPI": {
         "items": [{"path": "start", "fieldRef": {"fieldPath": f"metadata.annotations['{labels.START}']"}}]
     },
@@ -102,10 +105,10 @@ def _wait_container(image: str, containers: list[Json]) -> Json:
     # QoS class, and an init container's request is not added to the pod's.
     resources = (containers[0].get("resources") if containers else None) or {}
     return {
-        "name": labels.WAIT_CONTAINER,
+        "name": names.WAIT_CONTAINER,
         "image": image,
-        "command": ["sh", "-c", _WAIT_SCRIPT, labels.WAIT_CONTAINER, f"{_START_DIRECTORY}/start"],
-        "volumeMounts": [{"name": labels.START_VOLUME, "mountPath": _START_DIRECTORY, "readOnly": True}],
+        "command": ["sh", "-c", _WAIT_SCRIPT, names.WAIT_CONTAINER, f"{_START_DIRECTORY}/start"],
+        "volumeMounts": [{"name": names.START_VOLUME, "mountPath": _START_DIRECTORY, "readOnly": True}],
         "resources": {
             bound: {name: amounts[name] for name in ("cpu", "memory", "ephemeral-storage") if name in amounts}
             for bound in ("requests", "limits")
