@@ -4,9 +4,12 @@ import os
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import getproxies_environment
 
 import yaml
 from kubernetes.client import Configuration
+from kubernetes.client.rest import should_bypass_proxies
 from kubernetes.config import ConfigException, incluster_config, kube_config
 
 from coppice.kube.authorization import Authorization
@@ -33,6 +36,7 @@ def load_credentials(kubeconfig: str | None = None, context: str | None = None) 
     try:
         configuration, context, namespace = _load(path, context)
         tls = _tls_context(configuration)
+        proxy = configuration.proxy or _proxy_from_environment(configuration.host)
     except (ConfigException, OSError, yaml.YAMLError, ValueError, TypeError, AttributeError) as error:
         raise CredentialsError(f"cannot load credentials from {path or 'the pod'}: {error}") from error
 
@@ -48,14 +52,22 @@ def load_credentials(kubeconfig: str | None = None, context: str | None = None) 
 
     authorization = Authorization(_header(configuration), refresh, reload)
     server = configuration.host.rstrip("/")
-    return Credentials(
-        server, namespace, tls, configuration.tls_server_name, configuration.proxy, authorization
-    )
+    return Credentials(server, namespace, tls, configuration.tls_server_name, proxy, authorization)
+
+
+def _proxy_from_environment(server: str) -> str | None:
+    """As in Go: loopback is never proxied, and a proxy needs no scheme."""
+    settings = getproxies_environment()
+    proxy = settings.get(urlsplit(server).scheme)
+    if not proxy or should_bypass_proxies(server, f"localhost,127.0.0.0/8,::1,{settings.get('no', '')}"):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _load(path: str | None, context: str | None) -> tuple[Configuration, str | None, str]:
     """From the pod if there is no path. Also returns the context's name and namespace."""
-    configuration = Configuration()
+    # Left unset, the proxy would be the environment's, whatever NO_PROXY says.
+    configuration = Configuration(proxy="")
     if not path:
         incluster_config.load_incluster_config(configuration)
         return configuration, None, _POD_NAMESPACE.read_text().strip()
