@@ -2,7 +2,7 @@
 
 import contextlib
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from coppice.api import Json
@@ -27,6 +27,11 @@ class ControlPlane:
     ) -> None:
         self._workspace = workspace
         self._server_flags = server_flags
+        self._component_flags = (
+            f"--kubeconfig={workspace.kubeconfig}",
+            "--leader-elect=false",
+            "--secure-port=0",
+        )
         self._programs = {name: find(name) for name in _PROGRAMS}
         self._etcd, self._etcd_peers = (
             f"http://127.0.0.1:{stack.enter_context(reserved_port())}" for _ in range(2)
@@ -59,11 +64,10 @@ class ControlPlane:
         async with self.client() as client:
             # The garbage collector looks for new kinds only every 30 s, so they come first.
             await self._install(client, manifests)
-            common = f"--kubeconfig={self._workspace.kubeconfig}", "--leader-elect=false", "--secure-port=0"
-            self._spawn("kube-scheduler", *common)
+            self._spawn("kube-scheduler", *self._component_flags)
             manager = self._spawn(
                 "kube-controller-manager",
-                *common,
+                *self._component_flags,
                 f"--root-ca-file={self.certificate}",
                 f"--service-account-private-key-file={self.key}",
                 f"--flex-volume-plugin-dir={state / 'volume-plugins'}",
@@ -76,6 +80,15 @@ class ControlPlane:
         """Kills it, and returns when its successor is ready on the same port."""
         self.processes["kube-apiserver"].kill()
         await self._start_api_server()
+
+    @contextlib.contextmanager
+    def without_scheduler(self) -> Iterator[None]:
+        """Kills the scheduler, with the bindings that it has queued, and starts another afterwards."""
+        self.processes["kube-scheduler"].kill()
+        try:
+            yield
+        finally:
+            self._spawn("kube-scheduler", *self._component_flags)
 
     def client(self) -> Client:
         return Client(load_credentials(str(self._workspace.kubeconfig)), agent="coppice-sandbox")
