@@ -25,6 +25,36 @@ def disaggregated(name: str, instances: int) -> Json:
     return _set(name, cliques, groups)
 
 
+def reference(instances: int = 625) -> Json:
+    """The benchmark's set, for the nodes that KWOK manifests expect. By default it has 5,003 pods."""
+    return _on_kwok(disaggregated(f"scale-test-{8 * instances}", instances))
+
+
+def wide(name: str, replicas: int, pods: int) -> Json:
+    """That many set replicas of one clique, on the same nodes as `reference`."""
+    manifest = _on_kwok(_set(name, [_clique("worker", "worker", pods)], []))
+    manifest["spec"]["replicas"] = replicas
+    return manifest
+
+
+def _on_kwok(manifest: Json) -> Json:
+    for clique in manifest["spec"]["template"]["cliques"]:
+        spec = clique["spec"]
+        clique["labels"] = {"kai.scheduler/queue": "default"}
+        spec["minAvailable"] = spec["replicas"]
+        spec["podSpec"] |= {
+            "nodeSelector": {"type": "kwok"},
+            "tolerations": [
+                {"key": "fake-node", "operator": "Equal", "value": "true", "effect": "NoSchedule"}
+            ],
+        }
+        spec["podSpec"]["containers"][0] |= {
+            "image": "registry:5001/nginx:alpine-slim",
+            "resources": {"requests": {"memory": "30Mi", "cpu": "100m"}},
+        }
+    return manifest
+
+
 def _clique(name: str, role: str, replicas: int) -> Json:
     container = {"name": name, "image": "nginx:latest", "resources": {"requests": {"cpu": "10m"}}}
     spec = {"roleName": role, "replicas": replicas, "podSpec": {"containers": [container]}}

@@ -1,0 +1,157 @@
+"""A round is one bring-up and everything that can be measured on it."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+
+from coppice.api.kinds import POD_CLIQUE_SET
+from coppice.sandbox.bench import probes
+from coppice.sandbox.bench.binding import bind_all
+from coppice.sandbox.bench.blueprint import Blueprint
+from coppice.sandbox.bench.observer import BENEATH_A_SET, Pods, until_empty, watching_group, watching_pods
+from coppice.sandbox.bench.sides import SIDES
+from coppice.sandbox.bench.trial import Trial
+from coppice.sandbox.bench.writes import until_quiet, writes_so_far
+
+_LONGEST_SETTLING = 120
+
+
+@dataclass(frozen=True)
+class Round:
+    side: str
+    # The scenarios that it serves. At most one of them uses the set up, except on the floor.
+    scenarios: tuple[str, ...]
+
+
+def plan_rounds(scenarios: Collection[str], sides: Collection[str]) -> list[Round]:
+    """The fewest bring-ups that give one run of every scenario on each side that it applies to."""
+
+    def chosen(*names: str) -> tuple[str, ...]:
+        return tuple(name for name in names if name in scenarios)
+
+    rounds = []
+    if "operator" in sides:
+        first, *others = [(name,) for name in chosen("background", "foreground", "group")] or [()]
+        served = [chosen("up", "life") + first, *others, chosen("wide"), chosen("tenfold")]
+        rounds += [Round("operator", each) for each in served if each]
+    if "floor" in sides:
+        # The fewest writes are the same under either policy, so one teardown stands for both.
+        first, *others = [each for each in (chosen("background", "foreground"), chosen("group")) if each] or [
+            ()
+        ]
+        rounds += [Round("floor", each) for each in (chosen("up") + first, *others, chosen("wide")) if each]
+    if "collector" in sides:
+        rounds += [Round("collector", (name,)) for name in chosen("background", "foreground")]
+    return rounds
+
+
+class Play:
+    """One round on one cluster."""
+
+    def __init__(
+        self, trial: Trial, namespace: str, blueprint: Blueprint, scenarios: tuple[str, ...]
+    ) -> None:
+        self._trial = trial
+        self._namespace = namespace
+        self._blueprint = blueprint
+        self._scenarios = scenarios
+        self._side = SIDES[trial.side](trial.bare, namespace, blueprint)
+        self._prefix = next((f"{name}-" for name in ("wide", "tenfold") if name in scenarios), "")
+
+    async def run(self) -> None:
+        """Raises CutOff."""
+        trial = self._trial
+        async with watching_pods(trial.kube, self._namespace) as pods:
+            if "life" in self._scenarios:
+                await self._live(pods)
+            else:
+                await self._bring_up(pods)
+                if self._scenarios not in (("up",), ("tenfold",)):
+                    await self._hurry(pods)
+        await self._end()
+        trial.note_peaks()
+        if "controller" in trial.peaks and "wide" not in self._scenarios:
+            trial.record(f"{self._prefix}controller-memory", trial.peaks["controller"])
+            trial.record(f"{self._prefix}services-memory", sum(trial.peaks.values()))
+
+    async def _bring_up(self, pods: Pods) -> None:
+        released = partial(pods.until, lambda: pods.released >= self._blueprint.pods)
+        if self._trial.side == "collector":
+            async with self._trial.limited("making the objects"):
+                await self._side.apply()
+                await released()
+        else:
+            await self._trial.timed([f"{self._prefix}up"], self._side.apply, released)
+
+    async def _hurry(self, pods: Pods) -> None:
+        trial = self._trial
+        if trial.sandbox:
+            with trial.sandbox.control_plane.without_scheduler():
+                await bind_all(trial.kube, trial.bare, self._namespace, pods.all())
+        await self._until_ready(pods)
+
+    async def _live(self, pods: Pods) -> None:
+        """With the real scheduler, because how many statuses are written depends on its pace."""
+        trial, size = self._trial, self._blueprint.pods
+        elsewhere = await trial.new_namespace()
+        before = await writes_so_far(trial.bare)
+        small = asyncio.create_task(probes.small_set(trial, elsewhere, pods, size))
+        try:
+            started = time.monotonic()
+            await self._bring_up(pods)
+            await self._until_ready(pods)
+            trial.record("ready", time.monotonic() - started)
+            async with trial.limited("waiting for the small set"):
+                await small
+        finally:
+            small.cancel()
+        quiet = await self._settle()
+        # Two of the writes were the benchmark's own.
+        writes = sum(await writes_so_far(trial.bare)) - sum(before) - 2
+        trial.record("writes", writes / (size + probes.SMALL_SET_PODS), more_than=not quiet)
+        await probes.settled_writes(trial)
+        if trial.sandbox:
+            services = trial.sandbox.services
+            await probes.layout(trial, services.planner, self._blueprint)
+            await probes.restart_writes(trial, services.controller)
+            await probes.restart(trial, services.controller, self._namespace, pods)
+            await self._until_ready(pods)
+            await self._settle()
+        await probes.replacement(trial, self._namespace, pods)
+        await self._until_ready(pods)
+
+    async def _end(self) -> None:
+        trial, side, scenarios = self._trial, self._side, self._scenarios
+        emptied = partial(until_empty, trial.kube, self._namespace)
+        all_gone = partial(emptied, (*BENEATH_A_SET, POD_CLIQUE_SET))
+        if policies := [name for name in ("background", "foreground") if name in scenarios]:
+            await self._settle()
+            delete = partial(side.delete, "Background" if "background" in policies else "Foreground")
+            await trial.timed(policies, delete, all_gone)
+        elif "tenfold" in scenarios:
+            await trial.timed(["tenfold-down"], partial(side.delete, "Background"), all_gone)
+        elif "wide" in scenarios:
+            await self._settle()
+            await trial.timed(["wide-zero"], side.scale_to_zero, partial(emptied, BENEATH_A_SET))
+        elif "group" in scenarios:
+            # The deletion comes last, since an operator answers it by making the group again.
+            changes = {"group-zero": side.scale_group_to_zero, "group-deleted": side.delete_group}
+            for (measure, change), group in zip(changes.items(), self._blueprint.groups, strict=False):
+                await self._settle()
+                async with watching_group(trial.kube, self._namespace, group) as gone:
+                    await trial.timed([measure], partial(change, group), gone.wait)
+
+    async def _until_ready(self, pods: Pods) -> None:
+        async with self._trial.limited("waiting for every pod to be Ready"):
+            await pods.until(lambda: pods.ready >= self._blueprint.pods)
+
+    async def _settle(self) -> bool:
+        """Keeps one measure's last writes out of the next. False for an operator that does not stop."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(min(self._trial.timeout, _LONGEST_SETTLING)):
+                await until_quiet(self._trial.bare)
+                return True
+        return False
