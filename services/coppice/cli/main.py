@@ -17,6 +17,7 @@ from coppice.cli.demo import demo
 from coppice.cli.plan import plan
 from coppice.cli.sandbox import sandbox
 from coppice.cli.serve import serve
+from coppice.cli.soak import soak
 from coppice.cli.tree import tree
 from coppice.cli.why import why
 
@@ -70,6 +71,7 @@ app.command()(serve)
 app.command()(sandbox)
 app.command()(demo)
 app.command()(bench)
+app.command()(soak)
 app.command()(completion)
 
 

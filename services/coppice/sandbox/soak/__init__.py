@@ -1,0 +1,1 @@
+"""The soak: random changes and faults for a long time, with every deletion checked."""

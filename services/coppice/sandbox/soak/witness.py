@@ -1,0 +1,122 @@
+"""Judges what happens in the soak's namespace against what was asked for. It does no I/O.
+
+An object may be deleted only if the soak itself lost it, or if a shape asked for since its set last
+converged, and later than the first one that had a slot for it, has none.
+"""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from coppice.api import Json, labels
+from coppice.api.kinds import POD, POD_CLIQUE_SET, Kind
+from coppice.sandbox.soak.model import Slot
+
+
+class Seen(NamedTuple):
+    set_name: str
+    slot: Slot
+    name: str
+    uid: str
+    owner: str
+    deleting: bool
+    # A pod that holds its index: neither terminating nor finished.
+    holding: bool
+    # A pod is Ready. A set is available and updated, by a status that is current.
+    well: bool
+    generation: int
+
+
+def seen(kind: Kind, item: Json) -> Seen:
+    metadata, spec, status = item["metadata"], item["spec"], item.get("status", {})
+    name, deleting = metadata["name"], "deletionTimestamp" in metadata
+    set_name, slot = metadata.get("labels", {}).get(labels.PART_OF, ""), Slot(kind.name, name)
+    holding, well = False, True
+    if kind is POD:
+        slot = Slot(kind.name, spec.get("hostname", name), spec["containers"][0]["image"])
+        holding = not deleting and status.get("phase") not in ("Failed", "Succeeded")
+        well = any(
+            each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions", ())
+        )
+    elif kind is POD_CLIQUE_SET:
+        set_name, update = name, status.get("updateProgress")
+        well = (
+            status.get("observedGeneration") == metadata["generation"]
+            and status.get("availableReplicas", 0) == spec["replicas"]
+            and (not update or "updateEndedAt" in update)
+        )
+    owner = next((each["uid"] for each in metadata.get("ownerReferences", ())), "")
+    return Seen(
+        set_name, slot, name, metadata["uid"], owner, deleting, holding, well, metadata.get("generation", 0)
+    )
+
+
+class Witness:
+    def __init__(self) -> None:
+        self.findings: list[str] = []
+        self.pods_deleted = 0
+        # By UID: pods that the soak has deleted or failed, and pods that belong to no set.
+        self.lost: set[str] = set()
+        self.bystanders: set[str] = set()
+        self._objects: defaultdict[str, dict[str, Seen]] = defaultdict(dict)
+        self._asked: defaultdict[str, list[frozenset[Slot]]] = defaultdict(lambda: [frozenset()])
+
+    def ask(self, set_name: str, slots: frozenset[Slot]) -> None:
+        """Call it before the write that asks for them."""
+        self._asked[set_name].append(slots)
+
+    def converged(self, set_name: str) -> None:
+        """From now on, earlier shapes excuse nothing."""
+        del self._asked[set_name][:-1]
+
+    def pods(self, set_name: str) -> list[Seen]:
+        return sorted((each for each in self._members(set_name) if each.holding), key=lambda pod: pod.slot)
+
+    def root(self, set_name: str) -> Seen | None:
+        return next((each for each in self._members(set_name) if each.slot.kind == POD_CLIQUE_SET.name), None)
+
+    def observe(self, old: Seen | None, new: Seen | None) -> None:
+        """An informer's handler."""
+        if old:
+            del self._objects[old.set_name][old.uid]
+            if not old.deleting and (not new or new.deleting):
+                self._judge_deletion(old)
+            elif new and new.slot != old.slot:
+                self.findings.append(f"restarted in place: Pod {old.name} now runs {new.slot.image}")
+        if new:
+            if new.holding and not (old and old.holding):
+                self.findings += [
+                    f"duplicate index: Pods {other.name} and {new.name} are both {new.slot.name}"
+                    for other in self.pods(new.set_name)
+                    if other.slot.name == new.slot.name
+                ]
+            self._objects[new.set_name][new.uid] = new
+
+    def differences(self, set_name: str) -> list[str]:
+        """What keeps the set from being exactly what was last asked for."""
+        members, wanted = self._members(set_name), self._asked[set_name][-1]
+        uids, filled = {each.uid for each in members}, Counter(each.slot for each in members)
+        found = [f"missing {' '.join(slot).strip()}" for slot in sorted(wanted - filled.keys())]
+        for each in members:
+            what = f"{each.slot.kind} {each.name}"
+            if each.slot not in wanted or filled[each.slot] > 1 or each.deleting or each.uid in self.lost:
+                found.append(f"leaked {what}")
+            elif each.owner not in uids and each.slot.kind != POD_CLIQUE_SET.name:
+                found.append(f"ownerless {what}")
+            elif not each.well:
+                found.append(f"unready {what}")
+        return found
+
+    def strays(self) -> list[str]:
+        """Objects that are labelled as part of no set that the soak has made."""
+        unknown = self._objects.keys() - self._asked.keys()
+        return [f"leaked {each.slot.kind} {each.name}" for name in unknown for each in self._members(name)]
+
+    def _members(self, set_name: str) -> list[Seen]:
+        return [each for each in self._objects[set_name].values() if each.uid not in self.bystanders]
+
+    def _judge_deletion(self, gone: Seen) -> None:
+        self.pods_deleted += gone.slot.kind == POD.name
+        wanted = [gone.slot in slots for slots in self._asked[gone.set_name]]
+        always_wanted = any(wanted) and all(wanted[wanted.index(True) :])
+        if gone.uid in self.bystanders or (always_wanted and gone.uid not in self.lost):
+            self.findings.append(f"wrongly deleted: {gone.slot.kind} {gone.name}")
