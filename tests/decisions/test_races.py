@@ -143,6 +143,22 @@ def test_a_generation_is_not_observed_before_adopted_children_tell_the_truth(wor
     recover(world, by_hand=False)
 
 
+def test_a_generation_is_not_observed_while_a_status_for_an_earlier_one_is_unseen(world):
+    scale(world, GROUP, MODEL, 0)
+    assert world.settle(60)
+    world.faults.deleter_down = True
+    set_image(world, "model:2")
+    world.settle(10)
+    world.faults.stalled = CLIQUE
+    set_image(world, moves.GOOD[0])
+    until(world, lambda: world.facts.cliques[FRONT]["status"]["updatedReplicas"] == 3)
+    observed = world.facts.root["status"]["observedGeneration"]
+    set_image(world, "model:2")
+    world.settle(10)
+    assert world.facts.root["status"]["observedGeneration"] == observed
+    recover(world, by_hand=False)
+
+
 @pytest.mark.parametrize("name", [FRONT, WORKER])
 def test_a_pod_made_from_an_edited_clique_is_replaced(world, name):
     world.faults.planner_down = True

@@ -92,6 +92,8 @@ class Agenda:
         self._heap: list[tuple[float, Task]] = []
         self._setbacks: dict[SetbackKey, Setback] = {}
         self._in_doubt: dict[Subject, float] = {}
+        # By task, until when its last write may have changed something that the cache does not show.
+        self._writing: dict[Task, float] = {}
         self._next_cleaning = 0.0
 
     def mark(self, concern: Concern, name: str) -> None:
@@ -110,6 +112,7 @@ class Agenda:
         if now >= self._next_cleaning:
             self._next_cleaning = now + 1
             self._in_doubt = {subject: until for subject, until in self._in_doubt.items() if until > now}
+            self._writing = {task: until for task, until in self._writing.items() if until > now}
             self._setbacks = {
                 key: each for key, each in self._setbacks.items() if not self._is_over(each, now)
             }
@@ -138,6 +141,7 @@ class Agenda:
     def begin(self, task: Task, action: Action) -> None:
         if task.concern in STATUS_CONCERNS and task in self.unconfirmed:
             self._confirming.add(task)
+        self._writing[task] = float("inf")
         self.in_flight[task.concern] += 1
         self.busy.update(dict.fromkeys(action.subjects, action))
 
@@ -160,6 +164,7 @@ class Agenda:
 
     def fail(self, task: Task, action: Action, problem: Problem, now: float) -> None:
         self.end(task, action)
+        self._writing[task] = now + _DOUBT_SECONDS
         if isinstance(action, Remove | RestartCliques):
             self.doubts_end = now + _DOUBT_SECONDS
             self._in_doubt.update(dict.fromkeys(action.subjects, self.doubts_end))
@@ -185,6 +190,7 @@ class Agenda:
     def _free(self, task: Task, action: Action) -> None:
         self.in_flight[task.concern] -= 1
         self._confirming.discard(task)
+        self._writing.pop(task, None)
         for subject in action.subjects:
             del self.busy[subject]
             for waiting in self._waiting.pop(subject, ()):
@@ -194,6 +200,10 @@ class Agenda:
         if not self._setbacks:
             return 0
         return max(setback.retry_at if (setback := self._setbacks.get(key)) else 0 for key in _keys(action))
+
+    def is_writing(self, task: Task, now: float) -> bool:
+        """For a task that writes one object: what the cache shows of it may already be overwritten."""
+        return self._writing.get(task, 0) > now
 
     def is_replacing(self, subject: Subject, now: float) -> bool:
         """A removal or restart is in flight, or has just failed in a way that may have taken effect."""

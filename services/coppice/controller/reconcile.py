@@ -127,6 +127,9 @@ def _decide(workload: Workload, task: Task, batch: Batch, now: float) -> None:
 
 def _confirm(workload: Workload, task: Task, now: float) -> None:
     agenda = workload.agenda
+    if agenda.is_writing(task, now):
+        agenda.mark_at(task, now + workload.pace)
+        return
     agenda.unconfirmed.remove(task)
     # A status that was checked before its object had been adopted or mended has to be checked again.
     for status in _statuses_of(workload, task):
