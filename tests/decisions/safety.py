@@ -171,7 +171,7 @@ class Judge:
         self._taken.update(map(uid_of, before.pods(clique)))
         if int(index) in up and before.pods(clique):
             self.verdicts["group replica replaced"] += 1
-            down = replicas(group) - len(up) + 1
+            down = len(set(range(_staying(seen, group))) - up) + 1
             assert down <= _budget(seen, group), f"{down} replicas of {name_of(group)} are down"
             if before.root and before.root["spec"] == seen.root["spec"]:
                 self._take_turn(clique)
@@ -233,6 +233,13 @@ class Judge:
 
 def _budget(facts, item):
     return facts.template(item).get("rollingUpdate", {}).get("maxUnavailable", 1)
+
+
+def _staying(facts, group):
+    """Its count, less the replicas that a new count in its template is about to remove."""
+    count = facts.template(group)["replicas"]
+    is_applied = annotation(group, labels.TEMPLATE_REPLICAS) == str(count)
+    return replicas(group) if is_applied else min(replicas(group), count)
 
 
 def _is_wanted(facts, item):
