@@ -1,4 +1,4 @@
-"""Builds the values of YAML text as kubectl does, within limits, and notes the line of each.
+"""YAML as kubectl understands it: read within limits, with the line of each value, and written back.
 
 PyYAML only parses. Its own loaders type scalars differently from kubectl (`y`, `1e3`, `12:30`, dates),
 order merge keys differently and expand aliases without bound.
@@ -8,6 +8,7 @@ import base64
 import json
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -213,3 +214,20 @@ def parse_number(text: str) -> int | float | str:
     if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)):
         return int(number) if number.is_integer() and abs(number) < 2**63 else number
     return text
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    def ignore_aliases(self, _: object) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> Any:
+        # PyYAML would leave `y` and `1e3` bare, which kubectl reads as a boolean and a number.
+        misread = text in _WORDS or parse_number(text) != text
+        return self.represent_scalar(f"{_TAG}str", text, style="'" if misread else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def to_yaml(documents: Iterable[object]) -> str:
+    return str(yaml.dump_all(documents, Dumper=_Dumper, explicit_start=True, sort_keys=False))

@@ -1,5 +1,6 @@
 """What the commands that talk to a cluster share: kubectl's options, a client, and finding a set by name."""
 
+import contextlib
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
@@ -7,6 +8,7 @@ import typer
 
 from coppice.api import Json
 from coppice.api.kinds import CLIQUE, GROUP, POD_CLIQUE_SET, POD_GANG_SET, SET_KINDS, Kind
+from coppice.api.labels import is_label_value
 from coppice.cli.failure import fail
 
 if TYPE_CHECKING:
@@ -21,17 +23,29 @@ ContextOption = Annotated[str, typer.Option(metavar="NAME", help="The kubeconfig
 KubeconfigOption = Annotated[
     str, typer.Option(metavar="FILE", help="By default, $KUBECONFIG or ~/.kube/config.")
 ]
+AllNamespacesOption = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")]
 
 _SHORT_NAMES = {POD_CLIQUE_SET: "pcs", POD_GANG_SET: "pgs", GROUP: "pcsg", CLIQUE: "pclq"}
+_COMPLETION_SECONDS = 3
 
 
 def run_in_cluster(
     command: "Callable[[Client, str], Awaitable[Result]]", namespace: str, context: str, kubeconfig: str
 ) -> Result:
     """Runs `command(client, namespace)` with the caller's credentials. An API error ends the process."""
+    from coppice.kube import errors
+
+    try:
+        return _run(command, namespace, context, kubeconfig)
+    except (errors.ApiError, errors.CredentialsError) as error:
+        fail("the server did not accept your credentials" if str(error) == "Unauthorized" else str(error))
+
+
+def _run(
+    command: "Callable[[Client, str], Awaitable[Result]]", namespace: str, context: str, kubeconfig: str
+) -> Result:
     import uvloop
 
-    from coppice.kube import errors
     from coppice.kube.client import Client
     from coppice.kube.credentials import load_credentials
 
@@ -39,33 +53,61 @@ def run_in_cluster(
         async with Client(load_credentials(kubeconfig, context or None), agent="coppice-cli") as client:
             return await command(client, namespace or client.namespace)
 
-    try:
-        return uvloop.run(run())
-    except (errors.ApiError, errors.CredentialsError) as error:
-        fail(str(error))
+    return uvloop.run(run())
+
+
+def complete_set_name(ctx: typer.Context, incomplete: str) -> list[str]:
+    """A shell cannot show errors while it completes, so a cluster that fails or is slow offers nothing."""
+    import asyncio
+
+    from coppice.kube import errors
+
+    names: set[str] = set()
+
+    async def collect(client: "Client", namespace: str) -> None:
+        async with asyncio.timeout(_COMPLETION_SECONDS):
+            for kind in SET_KINDS:
+                items = await client.list_all(kind, namespace, metadata_only=True)
+                names.update(item["metadata"]["name"] for item in items)
+
+    with contextlib.suppress(errors.ApiError, errors.CredentialsError, TimeoutError):
+        _run(collect, *(ctx.params.get(option) or "" for option in ("namespace", "context", "kubeconfig")))
+    return sorted(name for name in names if name.startswith(incomplete) and is_label_value(name))
+
+
+SetArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="[NAME]",
+        help="A set's name. By default, every set.",
+        autocompletion=complete_set_name,
+        show_default=False,
+    ),
+]
+
+
+def split_name(name: str, others: tuple[Kind, ...] = ()) -> tuple[tuple[Kind, ...], str]:
+    """The kinds that NAME or `pcs/NAME` can mean, and the bare name. `others` are accepted besides sets."""
+    prefix, slash, bare = name.rpartition("/")
+    return (_kind_called(prefix, (*SET_KINDS, *others)),) if slash else SET_KINDS, bare
+
+
+def describe_absence(kinds: tuple[Kind, ...], name: str, namespace: str) -> str:
+    where = f'namespace "{namespace}"' if namespace else "any namespace"
+    return f'no {" or ".join(kind.name for kind in kinds)} "{name}" in {where}'
 
 
 async def find(
-    client: "Client",
-    namespace: str,
-    name: str,
-    *,
-    others: tuple[Kind, ...] = (),
-    metadata_only: bool = False,
-) -> tuple[Kind, Json]:
-    """The set of either kind called NAME, or the object written as `pcs/NAME`, `pclq/NAME` and so on.
-
-    `others` are the kinds besides sets that the command accepts.
-    """
+    client: "Client", namespace: str, kinds: tuple[Kind, ...], name: str
+) -> tuple[Kind, Json] | None:
+    """The kind and metadata of the one object of these kinds that has the name."""
     from coppice.kube import errors
 
-    prefix, slash, bare = name.rpartition("/")
-    kinds = (_kind_called(prefix, (*SET_KINDS, *others)),) if slash else SET_KINDS
     found: list[tuple[Kind, Json]] = []
     refusal = None
     for kind in kinds:
         try:
-            found.append((kind, await client.get(kind, namespace, bare, metadata_only=metadata_only)))
+            found.append((kind, await client.get(kind, namespace, name, metadata_only=True)))
         except errors.NotFound:
             continue
         except errors.Refused as error:
@@ -73,12 +115,11 @@ async def find(
             refusal = refusal or error
     if len(found) > 1:
         fail(
-            f"both a PodCliqueSet and a PodGangSet are called {bare}; write pcs/{bare} or pgs/{bare}", code=2
+            f"both a PodCliqueSet and a PodGangSet are called {name}; write pcs/{name} or pgs/{name}", code=2
         )
-    if not found:
-        wanted = " or ".join(kind.name for kind in kinds)
-        fail(str(refusal or f'no {wanted} "{bare}" in namespace "{namespace}"'))
-    return found[0]
+    if refusal and not found:
+        raise refusal
+    return found[0] if found else None
 
 
 def _kind_called(word: str, kinds: tuple[Kind, ...]) -> Kind:

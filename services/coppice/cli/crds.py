@@ -1,13 +1,12 @@
 """`coppice crds`."""
 
-import sys
-
 
 def crds() -> None:
-    """Print the CustomResourceDefinitions, ready for `kubectl apply -f -`."""
-    import yaml
+    """Print the CustomResourceDefinitions.
 
+    Install them with `coppice crds | kubectl apply -f -`.
+    """
     from coppice.api.crds import manifests
+    from coppice.api.yaml_values import to_yaml
 
-    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-    sys.stdout.write(yaml.dump_all(manifests(), Dumper=dumper, explicit_start=True, sort_keys=False))
+    print(to_yaml(manifests()), end="")

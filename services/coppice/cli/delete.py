@@ -1,13 +1,22 @@
-"""`coppice delete`. It runs the deleter's engine itself, so it is as fast with the services down."""
+"""`coppice delete`."""
 
-import functools
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from coppice.api.kinds import CLIQUE, GROUP
-from coppice.cli.cluster import ContextOption, KubeconfigOption, NamespaceOption, find, run_in_cluster
+from coppice.cli.cluster import (
+    ContextOption,
+    KubeconfigOption,
+    NamespaceOption,
+    complete_set_name,
+    describe_absence,
+    find,
+    run_in_cluster,
+    split_name,
+)
 from coppice.cli.failure import fail
 
 if TYPE_CHECKING:
@@ -21,55 +30,57 @@ class Policy(StrEnum):
 
 
 def delete(
-    name: Annotated[str, typer.Argument(help="A set's name, or pcsg/NAME or pclq/NAME.")],
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="NAME...",
+            help="A set's name, or pcsg/NAME or pclq/NAME.",
+            autocompletion=complete_set_name,
+        ),
+    ] = None,
+    filenames: Annotated[
+        list[Path] | None,
+        typer.Option("--filename", "-f", metavar="FILE", help="Delete the sets in it, and no other kind."),
+    ] = None,
     cascade: Annotated[Policy, typer.Option(help="What becomes of its dependents, as in kubectl.")] = (
         Policy.BACKGROUND
     ),
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List what would go, and delete nothing.")
     ] = False,
+    ignore_not_found: Annotated[
+        bool, typer.Option("--ignore-not-found", help="Pass over a name that does not exist.")
+    ] = False,
     namespace: NamespaceOption = "",
     context: ContextOption = "",
     kubeconfig: KubeconfigOption = "",
 ) -> None:
-    """Delete a set, scaling group or clique, and wait until its last pod is gone."""
-    run_in_cluster(functools.partial(_delete, name, cascade, dry_run), namespace, context, kubeconfig)
+    """Delete a set and wait until its last pod is gone.
 
+    Also takes scaling groups and cliques. If one name is wrong, nothing is deleted.
+    """
+    if bool(names) == bool(filenames):
+        fail("give either names or -f FILE", code=2)
 
-async def _delete(name: str, policy: Policy, dry_run: bool, client: "Client", namespace: str) -> None:
-    import time
+    from coppice.cli.deleting import delete_targets
+    from coppice.cli.manifests import identify, read_sets
+    from coppice.deleter.targets import Target
 
-    import structlog
-    from rich.console import Console
+    named = [split_name(name, (GROUP, CLIQUE)) for name in names or ()]
+    documents = read_sets(filenames) if filenames else []
 
-    from coppice.cli.cascade_view import show_cascade
-    from coppice.deleter.reader import Reader
-    from coppice.deleter.registry import Registry
-    from coppice.deleter.remover import Api
-    from coppice.deleter.targets import Target, preview
-    from coppice.kube.limiter import Limiter
-    from coppice.serving.config import DeleterConfig
-    from coppice_client.v1 import deleter_pb2 as pb
+    async def run(client: "Client", default: str) -> None:
+        wanted = [(kinds, default, name) for kinds, name in named]
+        for document in documents:
+            kind, where, name = identify(document, namespace, default)
+            wanted.append(((kind,), where, name))
+        targets = {}
+        for kinds, where, name in wanted:
+            if found := await find(client, where, kinds, name):
+                target = Target.of(*found)
+                targets[target.ref.uid] = target
+            elif not ignore_not_found:
+                fail(describe_absence(kinds, name, where))
+        await delete_targets(client, list(targets.values()), cascade.name, dry_run)
 
-    # The engine's log would only repeat what is drawn.
-    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
-    target = Target.of(*await find(client, namespace, name, others=(GROUP, CLIQUE), metadata_only=True))
-    propagation = pb.Propagation.Value(f"PROPAGATION_{policy.name}")
-    api = Api(Reader(client), Limiter(DeleterConfig().max_concurrency))
-    if dry_run:
-        for ref in await preview(api.reader, target, propagation):
-            print(f"{ref.kind.name.lower()}/{ref.name}")
-        return
-
-    started = time.monotonic()
-    described = f"{target.ref.kind.name} {target.ref.name}"
-    cascades = Registry(api)
-    try:
-        cascade = await cascades.start(target, propagation)
-        last = await show_cascade(cascade.follow(), Console(highlight=False))
-    finally:
-        await cascades.stop()
-    if last.state != pb.CASCADE_STATE_DONE:
-        fail(f"{described} is being deleted, but its progress cannot be followed: {last.error}")
-    kept = "; its dependents were kept" if last.propagation == pb.PROPAGATION_ORPHAN else ""
-    print(f"{described} deleted in {time.monotonic() - started:.1f} s{kept}")
+    run_in_cluster(run, namespace, context, kubeconfig)

@@ -4,7 +4,10 @@ from coppice.cli.failure import fail
 
 
 def demo() -> None:
-    """Start a local cluster, bring up two workloads, delete one and show the trace."""
+    """Take a tour on a local cluster.
+
+    Brings up two workloads, deletes one and shows the trace.
+    """
     import tempfile
     from pathlib import Path
 

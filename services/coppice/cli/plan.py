@@ -1,91 +1,66 @@
 """`coppice plan`."""
 
-import json
-import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from coppice.api import Json, kinds
-from coppice.cli.failure import as_text, fail
+from coppice.api import Json
+from coppice.cli.cluster import ContextOption, KubeconfigOption, NamespaceOption, run_in_cluster
+from coppice.cli.failure import NEEDS_ATTENTION, fail
+from coppice.cli.output import Format, OutputOption, print_data
 
 if TYPE_CHECKING:
-    from coppice.api.documents import Document
-
-
-class Output(StrEnum):
-    TREE = "tree"
-    JSON = "json"
+    from coppice.kube.client import Client
 
 
 def plan(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="YAML or JSON; - is standard input.")],
-    output: Annotated[Output, typer.Option("--output", "-o", help="How to print the result.")] = Output.TREE,
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="FILE...", help="YAML or JSON, a directory, or - for standard input."),
+    ] = None,
+    filenames: Annotated[
+        list[Path] | None, typer.Option("--filename", "-f", metavar="FILE", help="The same as FILE.")
+    ] = None,
+    diff: Annotated[
+        bool, typer.Option("--diff", help="Ask the cluster which pods applying it would restart or remove.")
+    ] = False,
+    output: OutputOption = Format.TEXT,
+    namespace: NamespaceOption = "",
+    context: ContextOption = "",
+    kubeconfig: KubeconfigOption = "",
 ) -> None:
-    """Check the sets in a file and show their gangs. Needs no cluster; exits with 1 if one is invalid."""
-    from coppice.api.documents import DocumentError, read_documents
+    """Check a manifest; show its gangs or its effect.
 
-    try:
-        objects = [item for document in read_documents(file) for item in document.objects()]
-    except DocumentError as error:
-        fail(str(error))
-    manifests = [item for item in objects if _is_meant_as_set(item.value)]
-    if not manifests:
-        found = ", ".join(sorted({item.value["kind"][:63] for item in objects})[:10]) or "nothing"
-        fail(f"{file}: no PodCliqueSet or PodGangSet; found {found}")
+    Needs a cluster only with --diff, and changes nothing. Exits with 1 if a set is invalid, and with 3 if
+    --diff finds pods that would restart or be removed.
+    """
+    if not (paths := [*(files or ()), *(filenames or ())]):
+        fail("give a file, or - for standard input", code=2)
 
-    reports = [_report(manifest) for manifest in manifests]
-    if output is Output.JSON:
-        print(json.dumps({"sets": reports}, indent=2))
+    from coppice.cli.manifests import read_sets
+    from coppice.cli.plan_report import print_layout, print_violations, report_layout
+
+    documents = read_sets(paths)
+    if diff:
+        from coppice.cli.plan_diff import disrupts, print_diff, report_diff
+
+        async def compare(client: "Client", default: str) -> list[Json]:
+            return [await report_diff(client, document, namespace, default) for document in documents]
+
+        reports, show = run_in_cluster(compare, namespace, context, kubeconfig), print_diff
     else:
-        for manifest, report in zip(manifests, reports, strict=True):
-            _print(manifest.source, report)
+        reports, show = [report_layout(document) for document in documents], print_layout
+
+    if output is not Format.TEXT:
+        print_data({"sets": reports}, output)
+    else:
+        for document, report in zip(documents, reports, strict=True):
+            if report["valid"]:
+                show(report)
+            else:
+                print_violations(document.source, report)
     if not all(report["valid"] for report in reports):
         raise typer.Exit(1)
-
-
-def _is_meant_as_set(manifest: Json) -> bool:
-    """A misspelt kind in our API group is reported, where any other kind is passed over."""
-    others = (kinds.CLIQUE, kinds.GROUP, kinds.TOPOLOGY_BINDING)
-    if manifest["apiVersion"].startswith(f"{kinds.POD_CLIQUE_SET.group}/"):
-        return all(manifest["kind"] != kind.name for kind in others)
-    return any(manifest["kind"] == kind.name for kind in kinds.SET_KINDS)
-
-
-def _report(document: "Document") -> Json:
-    from coppice.planner.layout import lay_out
-    from coppice.planner.report import summarize
-    from coppice.planner.validation import validate
-
-    manifest = document.value
-    violations = [
-        {"field": each.field, "line": document.line(each.field), "message": each.message}
-        for each in validate(manifest)
-    ]
-    metadata = manifest["metadata"] if isinstance(manifest.get("metadata"), dict) else {}
-    name = metadata.get("name") or metadata.get("generateName")
-    return {
-        "kind": manifest["kind"],
-        "name": name if isinstance(name, str) else "",
-        "valid": not violations,
-        "violations": sorted(violations, key=lambda violation: violation["line"]),
-        **({} if violations else summarize(lay_out(manifest, {}, {}).layout)),
-    }
-
-
-def _print(source: str, report: Json) -> None:
-    from coppice.planner.report import draw_tree
-
-    title = f"{report['kind'][:63]} {report['name'][:63]}".strip(" ")
-    if report["valid"]:
-        lines, stream = list(draw_tree(title, report)), sys.stdout
-    else:
-        problems = (
-            f"{source}:{each['line']}: {each['field']}: {each['message']}" for each in report["violations"]
-        )
-        lines, stream = [f"error: {title} is invalid", *problems], sys.stderr
-    for line in lines:
-        printable = as_text(line).replace("\n", "\\n")
-        print(printable.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream)
+    if diff and any(map(disrupts, reports)):
+        raise typer.Exit(NEEDS_ATTENTION)

@@ -17,7 +17,10 @@ def sandbox(
         bool, typer.Option("--no-services", help="Run the cluster without Coppice's services.")
     ] = False,
 ) -> None:
-    """Run a local cluster, with a real control plane and simulated nodes, until interrupted."""
+    """Run a local cluster until interrupted.
+
+    Its control plane is real, and its nodes are simulated.
+    """
     import asyncio
 
     from coppice.sandbox.cluster import running_sandbox

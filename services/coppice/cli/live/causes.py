@@ -1,0 +1,191 @@
+"""Finds what keeps a set's pods from being ready, and what to do about it."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from coppice.api.kinds import POD_GANG_SET
+from coppice.cli.live.inventory import Clique, LiveSet
+from coppice.cli.live.pods import Pod, State
+from coppice.cli.output import counted, some_of
+
+CHECK_CONTROLLER = (
+    "see that the controller runs, and read its log: kubectl get lease -A | grep coppice-controller"
+)
+
+# Causes come before what they cause.
+_ORDER = (
+    *(
+        "QuotaExceeded",
+        "CreationFailed",
+        "TopologyLevelsUnavailable",
+        "SchedulerNotInstalled",
+        "NodeUnreachable",
+    ),
+    *("Crashing", "CannotStart", "NoRoom", "Unschedulable", "HeldByOtherGate", "NotReady", "Finished"),
+    *("PodsMissing", "Pending", "Starting"),
+)
+
+
+class Cause(NamedTuple):
+    reason: str
+    message: str
+    next_step: str
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What an answer needs besides the set."""
+
+    now: float
+    # By name, what is wrong with each node that is known not to be ready.
+    lost_nodes: Mapping[str, str]
+    # The --context and --kubeconfig that suggested commands need.
+    flags: tuple[str, ...] = ()
+
+    def kubectl(self, namespace: str, *words: str) -> str:
+        """Quoted, so that it is safe to paste."""
+        return shlex.join(["kubectl", *self.flags, *(("-n", namespace) if namespace else ()), *words])
+
+
+def root_cause(live: LiveSet, around: Surroundings) -> Cause | None:
+    """What holds a base gang below its minimum is told first, since everything else waits for that."""
+    cliques = list(live.cliques.values())
+    vital = [clique for clique in cliques if not (clique.available or clique.base_gang)]
+    short = [clique for clique in cliques if not clique.available]
+    for suspects in (vital, short, cliques):
+        if causes := list(_causes(live, suspects, around)):
+            return min(
+                causes, key=lambda cause: _ORDER.index(cause.reason if cause.reason in _ORDER else "NoRoom")
+            )
+    return None
+
+
+def _causes(live: LiveSet, cliques: list[Clique], around: Surroundings) -> Iterator[Cause]:
+    incomplete = [clique.name for clique in cliques if len(clique.live) < clique.resource.replicas]
+    if incomplete or live.missing_cliques or not any(clique.pods for clique in cliques):
+        yield from _refusals(live, around)
+    if incomplete:
+        yield Cause("PodsMissing", f"{some_of(incomplete)}: some pods have not been created", _if_it_lasts())
+    gated = (clique.gang for clique in cliques if any(pod.state is State.GATED for pod in clique.pods))
+    for gang in dict.fromkeys(gated):
+        yield from _gang_causes(live, gang, around)
+    by_state: dict[tuple[State, bool], list[Pod]] = defaultdict(list)
+    for clique in cliques:
+        for pod in clique.pods:
+            if pod.state not in (State.READY, State.TERMINATING, State.GATED):
+                by_state[pod.state, pod.node in around.lost_nodes].append(pod)
+    for pods in by_state.values():
+        if cause := _pod_cause(pods, around):
+            yield cause
+
+
+def _refusals(live: LiveSet, around: Surroundings) -> Iterator[Cause]:
+    for error in live.root.status.get("lastErrors", ()) if live.root else ():
+        message = error.get("description", "")
+        if "exceeded quota" in message or "failed quota" in message:
+            look = around.kubectl(live.namespace, "describe", "resourcequota")
+            yield Cause("QuotaExceeded", message, f"raise the quota, or fit the set to it: {look}")
+        else:
+            yield Cause("CreationFailed", message, "fix what the API server objects to; Coppice keeps trying")
+
+
+def _gang_causes(live: LiveSet, gang: str, around: Surroundings) -> Iterator[Cause]:
+    if (topology := live.condition("TopologyLevelsUnavailable")).get("status") == "True":
+        look = around.kubectl("", "get", "clustertopologybindings", "-o", "yaml")
+        step = f"create the ClusterTopologyBinding, or add the level to it: {look}"
+        yield Cause("TopologyLevelsUnavailable", topology.get("message", ""), step)
+    hindrance = live.gang_hindrance(gang)
+    reason, message = hindrance.get("reason", ""), hindrance.get("message", "")
+    if reason == "NoRoom":
+        step = "add nodes, free some, or ask for less; the gang starts by itself once it fits"
+        yield Cause(reason, f"there is no room for gang {gang}: {message}", step)
+    elif reason == "SchedulerNotInstalled":
+        step = "install the scheduler that the pods name, or create its queue; the gang then starts by itself"
+        yield Cause(reason, f"gang {gang} cannot be handed to its scheduler: {message}", step)
+
+
+def _pod_cause(pods: list[Pod], around: Surroundings) -> Cause | None:
+    """`pods` are in the same state."""
+    pod = pods[0]
+    who = f"pod {pod.name}" + (f" (and {len(pods) - 1:,} more)" if len(pods) > 1 else "")
+    if pod.node in around.lost_nodes:
+        return lost_node(pod, f"{who} is on", around)
+    describe = around.kubectl(pod.namespace, "describe", "pod", pod.name)
+    logs = around.kubectl(pod.namespace, "logs", pod.name, "-c", pod.container)
+    wording = {
+        State.CRASHING: ("is crashing", f"read its last output: {logs} --previous"),
+        State.CANNOT_START: ("cannot start", f"check its image, Secrets and ConfigMaps: {describe}"),
+        State.UNSCHEDULABLE: ("finds no room", "add nodes, free some, or ask for less"),
+        State.HELD: ("is held by a scheduling gate that is not Coppice's", "see to whatever owns that gate"),
+        State.NOT_READY: ("is not ready", f"read its output: {logs}" if pod.container else describe),
+        State.FINISHED: ("has ended and is to be replaced", f"see why it ended: {describe}"),
+        State.PENDING: (
+            "is not scheduled yet",
+            f"wait; if it lasts, see that the scheduler runs: {describe}",
+        ),
+        State.STARTING: (f"is starting on {pod.node}", f"wait; if it lasts, read its events: {describe}"),
+    }
+    if pod.state not in wording:
+        return None
+    what, step = wording[pod.state]
+    return Cause(pod.state.value, f"{who} {what}" + (f": {pod.detail}" if pod.detail else ""), step)
+
+
+def lost_node(pod: Pod, lead: str, around: Surroundings) -> Cause:
+    look = around.kubectl("", "describe", "node", pod.node)
+    return Cause(
+        "NodeUnreachable",
+        f"{lead} node {pod.node}, which {around.lost_nodes[pod.node]}",
+        f"bring the node back, or delete the Node once it is surely off: {look}",
+    )
+
+
+def _if_it_lasts() -> str:
+    return f"wait; if it lasts, {CHECK_CONTROLLER}"
+
+
+def controller_is_behind(live: LiveSet) -> Cause:
+    """For when the objects show nothing wrong but that the controller has yet to act."""
+    scheduled = live.condition("Scheduled")
+    if scheduled.get("status") == "False":
+        return Cause(scheduled.get("reason", ""), scheduled.get("message", ""), _if_it_lasts())
+    return Cause("ControllerBehind", "the controller has yet to take its next step", _if_it_lasts())
+
+
+def knock_on_effects(live: LiveSet) -> list[str]:
+    """What waits in turn, and needs nothing done to it."""
+    gangs = live.by_gang()
+    needs_ready = live.root is not None and live.root.kind is POD_GANG_SET
+    open_gangs = {
+        name
+        for name, cliques in gangs.items()
+        if all(clique.available if needs_ready else clique.scheduled for clique in cliques)
+    }
+    behind_base = [
+        cliques[0]
+        for cliques in gangs.values()
+        if cliques[0].base_gang
+        and cliques[0].base_gang not in open_gangs
+        and not all(clique.scheduled for clique in cliques)
+    ]
+    effects = []
+    if behind_base:
+        bases = some_of(list(dict.fromkeys(clique.base_gang for clique in behind_base)))
+        goal = "ready" if needs_ready else "scheduled"
+        effects.append(f"{counted(len(behind_base), 'scaled gang')}, for the base gang {bases} to be {goal}")
+
+    held = {name: sum(pod.state is State.WAITING for pod in each.pods) for name, each in live.cliques.items()}
+    awaited = dict.fromkeys(
+        parent
+        for name, clique in live.cliques.items()
+        if held[name]
+        for parent in clique.resource.spec.get("startsAfter") or ()
+        if parent not in live.cliques or not live.cliques[parent].available
+    )
+    if awaited:
+        parents = some_of(sorted(awaited, key=lambda parent: bool(held.get(parent))), 2)
+        effects.append(f"{counted(sum(held.values()), 'pod')}, by start order, for {parents} to be ready")
+    return effects

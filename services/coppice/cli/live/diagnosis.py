@@ -1,0 +1,123 @@
+"""One answer to why a set is not available, not updated or not gone."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from coppice.api import Json, labels
+from coppice.cli.live import causes, leftovers
+from coppice.cli.live.causes import CHECK_CONTROLLER, Cause, Surroundings
+from coppice.cli.live.inventory import LiveSet
+from coppice.cli.live.pods import Pod, State
+from coppice.cli.output import counted
+from coppice.controller.records import Resource
+
+_MOST_NODES = 10
+
+
+class Answer(NamedTuple):
+    # Completes "PodCliqueSet NAME ...".
+    summary: str
+    # None when all is well.
+    cause: Cause | None = None
+    waiting: Sequence[str] = ()
+
+    def as_data(self) -> Json:
+        reason, message, step = self.cause or (None, None, None)
+        return {
+            "healthy": self.cause is None,
+            "summary": self.summary,
+            "reason": reason,
+            "cause": message,
+            "waiting": list(self.waiting),
+            "next": step,
+        }
+
+
+def suspect_nodes(live: LiveSet) -> list[str]:
+    """The first few nodes whose loss would explain the state of a pod."""
+    states = (State.TERMINATING, State.NOT_READY, State.STARTING)
+    pods = [
+        item for item in (*live.garbage, *live.contents) if isinstance(item, Pod) and item.state in states
+    ]
+    pods.sort(key=lambda pod: states.index(pod.state))
+    return list(dict.fromkeys(pod.node for pod in pods if pod.node))[:_MOST_NODES]
+
+
+def diagnose(live: LiveSet, around: Surroundings) -> Answer:
+    root = live.root
+    if root is None or root.deleting:
+        return _not_gone(live, around)
+    counts = (
+        f"{live.available_replicas} of {counted(root.replicas, 'replica')} available, "
+        f"{live.ready:,} of {counted(live.desired, 'pod')} ready"
+    )
+    available = live.available_replicas >= root.replicas
+    whole = available and live.ready >= live.desired and not live.missing_cliques
+    updating = live.condition("UpdateInProgress").get("status", "False") != "False"
+
+    if cause := _not_accepted(live, root):
+        return Answer(f"is not {'updated' if available else 'available'}: {counts}", cause)
+    cause = causes.root_cause(live, around)
+    blocker = next(leftovers.stuck(live, around), None)
+    if blocker and cause and cause.reason == "PodsMissing":
+        cause = blocker
+    if not available or not (whole or updating):
+        state = "is available, but not whole" if available else "is not available"
+        cause = cause or blocker or causes.controller_is_behind(live)
+        return Answer(f"{state}: {counts}", cause, causes.knock_on_effects(live))
+    if cause := _not_updated(live, root, cause, updating, around):
+        return Answer(f"is not updated: {counts}", cause, causes.knock_on_effects(live))
+    if blocker:
+        return Answer(f"is available, but something that it has replaced is not gone: {counts}", blocker)
+    if not root.replicas:
+        return Answer("is idle: spec.replicas is 0")
+    return Answer(f"is available and up to date: {counts}")
+
+
+def _not_gone(live: LiveSet, around: Surroundings) -> Answer:
+    left = [*live.garbage, *live.contents]
+    pods = sum(isinstance(item, Pod) for item in left)
+    rest = f"{counted(pods, 'pod')} and {counted(len(left) - pods, 'other object')} left"
+    summary = f"is not gone: {rest}" if live.root else f"is deleted, but not all gone: {rest}"
+    if blocker := next(leftovers.stuck(live, around), None):
+        return Answer(summary, blocker)
+    if live.root or live.garbage:
+        return Answer(summary, leftovers.still_going(live, around))
+    selector = labels.selector(labels.of_set(live.name))
+    look = around.kubectl(live.namespace, "get", "pcsg,pclq,podgangs,svc,hpa,pods", "-l", selector)
+    step = f"apply the set again to adopt them, or delete what this lists: {look}"
+    return Answer(summary, Cause("Orphaned", "they have no owner, as after --cascade=orphan", step))
+
+
+def _not_accepted(live: LiveSet, root: Resource) -> Cause | None:
+    accepted = live.condition("Accepted")
+    reason, message = accepted.get("reason", ""), accepted.get("message", "")
+    if accepted.get("observedGeneration") != root.generation:
+        unseen = f"the controller has not seen generation {root.generation} of its spec"
+        return Cause("NotObserved", unseen, f"wait a moment; if it lasts, {CHECK_CONTROLLER}")
+    if accepted.get("status") == "False":
+        step = "fix it and apply again; running pods are left alone meanwhile"
+        return Cause(reason, f"its spec was refused: {message}", step)
+    if accepted.get("status") != "True":
+        return Cause(reason, message, "see that the planner runs, and read its log")
+    return None
+
+
+def _not_updated(
+    live: LiveSet, root: Resource, cause: Cause | None, updating: bool, around: Surroundings
+) -> Cause | None:
+    """`cause` is why some pods are not ready, if any are not."""
+    outdated = [pod for clique in live.cliques.values() for pod in clique.outdated]
+    if outdated and root.spec.get("updateStrategy", {}).get("type") == "OnDelete":
+        message = (
+            f"its updateStrategy is OnDelete, and the old template still has {counted(len(outdated), 'pod')}"
+        )
+        command = around.kubectl(live.namespace, "delete", "pod", outdated[0].name)
+        return Cause("OnDelete", message, f"delete each when it suits you, starting with: {command}")
+    if not (updating or outdated):
+        return None
+    if cause:
+        stalled = live.condition("UpdateInProgress").get("reason") == "ProgressDeadlineExceeded"
+        lead = "the update is past its progressDeadline" if stalled else "the update waits for its pods"
+        return cause._replace(message=f"{lead}; {cause.message}")
+    return Cause("Updating", "pods are being replaced", f"wait; if nothing moves, {CHECK_CONTROLLER}")

@@ -1,0 +1,144 @@
+"""Reads sets and what is beneath them with the caller's credentials, once or as they change."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterable
+
+from coppice.api import Json, labels
+from coppice.api.kinds import CLIQUE, GANG, GROUP, NODE, POD, SET_KINDS, Kind
+from coppice.cli.cluster import describe_absence, split_name
+from coppice.cli.failure import fail, warn
+from coppice.cli.live.inventory import Item, LiveSet, sort_into_sets
+from coppice.cli.live.pods import pod_of
+from coppice.controller.conditions import is_true
+from coppice.controller.records import trim_resource
+from coppice.kube import errors
+from coppice.kube.client import Client
+
+# Dependents first, so that an owner that is missing from the result is really gone.
+_KINDS = (POD, CLIQUE, GANG, GROUP, *SET_KINDS)
+_PAUSE_SECONDS = 0.5
+_RETRY_SECONDS = 2
+
+
+class Reader:
+    """`name` is NAME, pcs/NAME or pgs/NAME. An empty name or namespace means all of them."""
+
+    def __init__(self, client: Client, namespace: str, name: str) -> None:
+        self._client = client
+        self._namespace = namespace
+        self._kinds, self._name = split_name(name)
+        if name and not (self._name and labels.is_label_value(self._name)):
+            fail(f'"{self._name}" is not a valid name for a set', code=2)
+        self._items: dict[str, Item] = {}
+        self._versions: dict[Kind, str] = {}
+        self._changed = asyncio.Event()
+
+    async def read(self) -> list[LiveSet]:
+        self._items, self._versions = {}, {}
+        refusals: dict[Kind, errors.ApiError] = {}
+        for kind in _KINDS:
+            try:
+                async for page in self._client.pages(kind, self._namespace, **self._selectors(kind)):
+                    self._versions[kind] = page.resource_version
+                    for item in page.items:
+                        self._keep(kind, item)
+            except (errors.NotFound, errors.Refused) as error:
+                if kind is CLIQUE and isinstance(error, errors.NotFound):
+                    fail("the cluster lacks Coppice's kinds; run `coppice crds | kubectl apply -f -`")
+                if kind not in (GANG, *SET_KINDS):
+                    raise
+                refusals[kind] = error
+        sets = self._sets()
+        # Rights to one kind of set will do, unless something seems to belong to the other.
+        if not sets or not all(each.root for each in sets):
+            for kind in self._kinds:
+                if isinstance(refusal := refusals.get(kind), errors.Refused):
+                    raise refusal
+        if GANG in refusals:
+            warn(f"going on without PodGangs: {refusals[GANG]}")
+        return sets
+
+    async def read_some(self) -> list[LiveSet]:
+        """Ends the process if a name was given and nothing has it."""
+        sets = await self.read()
+        if self._name and not sets:
+            fail(describe_absence(self._kinds, self._name, self._namespace))
+        return sets
+
+    async def follow(self) -> AsyncIterator[list[LiveSet] | errors.Transient]:
+        """Yields the sets after each burst of changes, and an error while the server cannot be reached."""
+        yield await self.read_some()
+        while True:
+            try:
+                async for sets in self._changes():
+                    yield sets
+            except errors.Transient as error:
+                yield error
+            except errors.Expired:
+                pass
+            yield await self._read_when_back()
+
+    async def _read_when_back(self) -> list[LiveSet]:
+        while True:
+            await asyncio.sleep(_RETRY_SECONDS)
+            # A server that has just started refuses everyone until it has loaded its roles.
+            if await self._client.is_ready():
+                with contextlib.suppress(errors.Transient, errors.Expired):
+                    return await self.read()
+
+    async def _changes(self) -> AsyncIterator[list[LiveSet]]:
+        watches = [asyncio.create_task(self._watch(kind)) for kind in self._versions]
+        for watch in watches:
+            watch.add_done_callback(lambda _: self._changed.set())
+        try:
+            while await self._changed.wait():
+                await asyncio.sleep(_PAUSE_SECONDS)
+                self._changed.clear()
+                for watch in watches:
+                    if watch.done():
+                        watch.result()
+                yield self._sets()
+        finally:
+            for watch in watches:
+                watch.cancel()
+            await asyncio.gather(*watches, return_exceptions=True)
+
+    async def _watch(self, kind: Kind) -> None:
+        """Ends only with an error."""
+        while True:
+            async for change, item in self._client.watch(
+                kind, self._namespace, resource_version=self._versions[kind], **self._selectors(kind)
+            ):
+                self._versions[kind] = item["metadata"]["resourceVersion"]
+                if change == "DELETED":
+                    self._items.pop(item["metadata"]["uid"], None)
+                elif change != "BOOKMARK":
+                    self._keep(kind, item)
+                self._changed.set()
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+    def _selectors(self, kind: Kind) -> Json:
+        if kind in SET_KINDS:
+            return {"fields": self._name and f"metadata.name={self._name}"}
+        return {"labels": labels.selector(labels.of_set(self._name)) if self._name else labels.MANAGED}
+
+    def _keep(self, kind: Kind, item: Json) -> None:
+        self._items[item["metadata"]["uid"]] = pod_of(item) if kind is POD else trim_resource(kind, item)
+
+    def _sets(self) -> list[LiveSet]:
+        return sort_into_sets(self._items.values(), self._kinds)
+
+
+async def lost_nodes(client: Client, names: Iterable[str]) -> dict[str, str]:
+    """What is wrong with those that are not ready. A caller who may not read nodes learns nothing."""
+    lost = {}
+    for name in names:
+        try:
+            if not is_true((await client.get(NODE, "", name)).get("status", {}), "Ready"):
+                lost[name] = "is not ready"
+        except errors.NotFound:
+            lost[name] = "no longer exists"
+        except errors.Refused:
+            break
+    return lost

@@ -1,0 +1,68 @@
+"""`coppice why`."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import typer
+
+from coppice.cli.cluster import (
+    AllNamespacesOption,
+    ContextOption,
+    KubeconfigOption,
+    NamespaceOption,
+    SetArgument,
+    run_in_cluster,
+)
+from coppice.cli.failure import NEEDS_ATTENTION, as_line
+from coppice.cli.output import Format, OutputOption, print_data
+
+if TYPE_CHECKING:
+    from coppice.cli.live.diagnosis import Answer
+    from coppice.cli.live.inventory import LiveSet
+    from coppice.kube.client import Client
+
+
+def why(
+    name: SetArgument = "",
+    output: OutputOption = Format.TEXT,
+    namespace: NamespaceOption = "",
+    all_namespaces: AllNamespacesOption = False,
+    context: ContextOption = "",
+    kubeconfig: KubeconfigOption = "",
+) -> None:
+    """Say why a set is not available, updated or gone.
+
+    Gives the root cause and the next thing to do. Exits with 0 if all is well, and with 3 if not.
+    """
+    import time
+
+    from coppice.cli.live.causes import Surroundings
+    from coppice.cli.live.diagnosis import diagnose, suspect_nodes
+    from coppice.cli.live.reading import Reader, lost_nodes
+
+    given = {"--context": context, "--kubeconfig": kubeconfig}
+    flags = tuple(f"{flag}={value}" for flag, value in given.items() if value)
+
+    async def ask(client: "Client", namespace: str) -> "list[tuple[LiveSet, Answer]]":
+        sets = await Reader(client, "" if all_namespaces else namespace, name).read_some()
+        lost = await lost_nodes(client, {node for live in sets for node in suspect_nodes(live)})
+        return [(live, diagnose(live, Surroundings(time.time(), lost, flags))) for live in sets]
+
+    answers = run_in_cluster(ask, namespace, context, kubeconfig)
+    if output is not Format.TEXT:
+        print_data({"sets": [live.identity | answer.as_data() for live, answer in answers]}, output)
+    elif answers:
+        print("\n\n".join(_as_text(live, answer, all_namespaces) for live, answer in answers))
+    else:
+        print("No sets found.", file=sys.stderr)
+    if any(answer.cause for _, answer in answers):
+        raise typer.Exit(NEEDS_ATTENTION)
+
+
+def _as_text(live: "LiveSet", answer: "Answer", with_namespace: bool) -> str:
+    lines = [f"{live.kind} {f'{live.namespace}/' if with_namespace else ''}{live.name} {answer.summary}."]
+    if answer.cause:
+        lines.append(f"Cause:    {answer.cause.message}")
+        lines += (f"Waiting:  {each}" for each in answer.waiting)
+        lines.append(f"Next:     {answer.cause.next_step}")
+    return "\n".join(map(as_line, lines))
