@@ -68,6 +68,8 @@ def bench(
     from coppice.serving.process import run_until_signal
     from coppice_client import CallError
 
+    finished = False
+
     def on_sample(measure: str, side: str, sample: "Sample") -> None:
         _say(f"  {MEASURES[measure].title}: {sample.text(MEASURES[measure].unit)}")
         _save(results, output)
@@ -85,7 +87,6 @@ def bench(
         timeout,
         kubeconfig,
     )
-    finished = False
     try:
         _check_writable(output)
         benchmark = Benchmark(settings, _say)

@@ -20,7 +20,7 @@ def soak(
         Path, typer.Option("--dir", metavar="DIR", help="Where the logs go, soak.log among them.")
     ] = Path(".sandbox"),
 ) -> None:
-    """Change sets at random on a local cluster, with services killed and API faults, and check the outcome."""
+    """Check Coppice on a local cluster under random changes, killed services and API faults."""
     import random
     from datetime import UTC, datetime
 

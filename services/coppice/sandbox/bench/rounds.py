@@ -32,20 +32,20 @@ def plan_rounds(scenarios: Collection[str], sides: Collection[str]) -> list[Roun
     def chosen(*names: str) -> tuple[str, ...]:
         return tuple(name for name in names if name in scenarios)
 
-    rounds = []
-    if "operator" in sides:
-        first, *others = [(name,) for name in chosen("background", "foreground", "group")] or [()]
-        served = [chosen("up", "life") + first, *others, chosen("wide"), chosen("tenfold")]
-        rounds += [Round("operator", each) for each in served if each]
-    if "floor" in sides:
+    def served(side: str, riders: tuple[str, ...], *endings: tuple[str, ...]) -> list[Round]:
+        """The riders leave the set as it was, so they share the first ending's bring-up."""
+        first, *others = [each for each in endings if each] or [()]
+        return [Round(side, each) for each in (riders + first, *others) if each and side in sides]
+
+    background, foreground, group = chosen("background"), chosen("foreground"), chosen("group")
+    return [
+        *served("operator", chosen("up", "life"), background, foreground, group),
+        *served("operator", (), chosen("wide"), chosen("tenfold")),
         # The fewest writes are the same under either policy, so one teardown stands for both.
-        first, *others = [each for each in (chosen("background", "foreground"), chosen("group")) if each] or [
-            ()
-        ]
-        rounds += [Round("floor", each) for each in (chosen("up") + first, *others, chosen("wide")) if each]
-    if "collector" in sides:
-        rounds += [Round("collector", (name,)) for name in chosen("background", "foreground")]
-    return rounds
+        *served("floor", chosen("up"), background + foreground, group),
+        *served("floor", (), chosen("wide")),
+        *served("collector", (), background, foreground),
+    ]
 
 
 class Play:
@@ -63,19 +63,23 @@ class Play:
 
     async def run(self) -> None:
         """Raises CutOff."""
-        trial = self._trial
-        async with watching_pods(trial.kube, self._namespace) as pods:
-            if "life" in self._scenarios:
-                await self._live(pods)
-            else:
-                await self._bring_up(pods)
-                if self._scenarios not in (("up",), ("tenfold",)):
-                    await self._hurry(pods)
-        await self._end()
-        trial.note_peaks()
-        if "controller" in trial.peaks and "wide" not in self._scenarios:
-            trial.record(f"{self._prefix}controller-memory", trial.peaks["controller"])
-            trial.record(f"{self._prefix}services-memory", sum(trial.peaks.values()))
+        trial, whole = self._trial, False
+        try:
+            async with watching_pods(trial.kube, self._namespace) as pods:
+                if "life" in self._scenarios:
+                    await self._live(pods)
+                else:
+                    await self._bring_up(pods)
+                    if self._scenarios not in (("up",), ("tenfold",)):
+                        await self._hurry(pods)
+            await self._end()
+            whole = True
+        finally:
+            trial.note_peaks()
+            if "controller" in trial.peaks and "wide" not in self._scenarios:
+                peaks = {"controller": trial.peaks["controller"], "services": sum(trial.peaks.values())}
+                for name, peak in peaks.items():
+                    trial.record(f"{self._prefix}{name}-memory", peak, more_than=not whole)
 
     async def _bring_up(self, pods: Pods) -> None:
         released = partial(pods.until, lambda: pods.released >= self._blueprint.pods)

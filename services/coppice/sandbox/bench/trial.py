@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -40,7 +40,7 @@ class Trial:
     def record(self, measure: str, value: float, *, more_than: bool = False) -> None:
         self.results.add(measure, self.side, Sample(value, more_than))
 
-    async def timed(self, measures: list[str], *steps: Callable[[], Awaitable[object]]) -> None:
+    async def timed(self, measures: Sequence[str], *steps: Callable[[], Awaitable[object]]) -> None:
         """Records how long the steps take, one after another. Raises CutOff."""
         started = time.monotonic()
         async with self.limited(MEASURES[measures[0]].title, bounds=measures):
@@ -51,13 +51,13 @@ class Trial:
             self.record(measure, seconds)
 
     @contextlib.asynccontextmanager
-    async def limited(self, what: str, bounds: list[str] | None = None) -> AsyncIterator[None]:
+    async def limited(self, what: str, bounds: Sequence[str] = ()) -> AsyncIterator[None]:
         """Raises CutOff after the timeout, which becomes a lower bound of the measures in `bounds`."""
         try:
             async with asyncio.timeout(self.timeout):
                 yield
         except TimeoutError:
-            for measure in bounds or ():
+            for measure in bounds:
                 self.record(
                     measure, self.timeout * (1000 if MEASURES[measure].unit == "ms" else 1), more_than=True
                 )
@@ -83,7 +83,7 @@ class Trial:
 async def open_trial(
     side: str, cluster: Sandbox | Path, results: Results, timeout: float
 ) -> AsyncIterator[Trial]:
-    """`cluster` is a sandbox or a kubeconfig. On the latter, the trial's namespaces are deleted afterwards."""
+    """`cluster` is a sandbox or a kubeconfig. On the latter, its namespaces are deleted afterwards."""
     sandbox = None if isinstance(cluster, Path) else cluster
     credentials = load_credentials(
         str(cluster if isinstance(cluster, Path) else cluster.workspace.kubeconfig)
