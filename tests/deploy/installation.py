@@ -134,8 +134,9 @@ async def answers_in_plaintext(address):
     return False
 
 
-def write_chart(directory, manifests):
-    (directory / "templates").mkdir(parents=True)
+def write_chart(directory, crds, templates):
+    for folder, manifests in {"crds": crds, "templates": templates}.items():
+        (directory / folder).mkdir(parents=True)
+        (directory / folder / "all.yaml").write_text(yaml.safe_dump_all(manifests))
     (directory / "Chart.yaml").write_text("{apiVersion: v2, name: other, version: 1.0.0}")
-    (directory / "templates/all.yaml").write_text(yaml.safe_dump_all(manifests))
     return directory

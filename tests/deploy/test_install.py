@@ -131,14 +131,18 @@ def foreign(crd):
     return crd | {"spec": crd["spec"] | {"versions": [version]}}
 
 
-@pytest.mark.parametrize("installer", ["server-side-apply", "helm"])
-async def test_crds_that_grove_left_are_taken_over_with_their_objects(site, tmp_path, installer):
+async def test_crds_that_grove_left_are_taken_over_with_their_objects(site, tmp_path):
     theirs = [foreign(crd) for crd in manifests() if crd["spec"]["names"]["kind"] != "PodGangSet"]
-    if installer == "helm":
-        await site.helm("install", "grove", write_chart(tmp_path / "grove", theirs))
-    else:
-        listed = {"apiVersion": "v1", "kind": "List", "items": theirs}
-        await site.kubectl("apply", "--server-side", "--field-manager=grove", "-f", "-", stdin=listed)
+    # Grove's come from its chart's crds/ or by server-side apply. A repackaged chart may template them.
+    templated, packaged, applied = theirs[0], theirs[1:3], theirs[3:]
+    await site.helm("install", "grove", write_chart(tmp_path / "grove", packaged, [templated]))
+    listed = {"apiVersion": "v1", "kind": "List", "items": applied}
+    await site.kubectl("apply", "--server-side", "--field-manager=grove", "-f", "-", stdin=listed)
+
+    refused = await site.release("install", "--take-ownership", "--force-conflicts", check=False)
+    assert "belongs to the Helm release grove, and uninstalling that would delete it" in refused.stderr
+    templated["metadata"] = templated["metadata"] | {"annotations": {"helm.sh/resource-policy": "keep"}}
+    await site.helm("upgrade", "grove", write_chart(tmp_path / "grove-kept", packaged, [templated]))
     await site.established()
     await site.user.apply(simple1())
     stored, before = await site.user.get(kinds.POD_CLIQUE_SET, "simple1"), await site.crds()
@@ -153,7 +157,7 @@ async def test_crds_that_grove_left_are_taken_over_with_their_objects(site, tmp_
         assert after[crd["metadata"]["name"]]["spec"]["versions"] == crd["spec"]["versions"]
 
     await site.release("upgrade")
-    await site.helm("uninstall", "grove", "--ignore-not-found")
+    await site.helm("uninstall", "grove")
     await site.uninstall()
     for name, crd in (await site.crds()).items():
         assert "deletionTimestamp" not in crd["metadata"]
