@@ -84,7 +84,7 @@ class ControlPlane:
     @contextlib.contextmanager
     def without_scheduler(self) -> Iterator[None]:
         """Kills the scheduler, with the bindings that it has queued, and starts another afterwards."""
-        self.processes["kube-scheduler"].kill()
+        self.processes.pop("kube-scheduler").kill()
         try:
             yield
         finally:
