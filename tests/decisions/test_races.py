@@ -159,6 +159,20 @@ def test_a_generation_is_not_observed_while_a_status_for_an_earlier_one_is_unsee
     recover(world, by_hand=False)
 
 
+def test_a_generation_is_not_observed_before_its_template_has_reached_the_cliques(world):
+    moves.edit(world, {"updateStrategy": {"type": "OnDelete"}})
+    assert world.settle(60)
+    observed = world.facts.root["status"]["observedGeneration"]
+    refuse(world, lambda action: isinstance(action, Patch) or action.subjects[0].kind is POD_CLIQUE_SET)
+    set_image(world, "model:2")
+    world.settle(5)
+    del world.controller._write
+    refuse(world, lambda action: isinstance(action, Patch))
+    world.settle(40)
+    assert "updateProgress" in world.facts.root["status"]
+    assert world.facts.root["status"]["observedGeneration"] == observed
+
+
 @pytest.mark.parametrize("name", [FRONT, WORKER])
 def test_a_pod_made_from_an_edited_clique_is_replaced(world, name):
     world.faults.planner_down = True

@@ -39,7 +39,11 @@ def sync_clique(workload: Workload, name: str, _now: float) -> Iterator[Step]:
             return render.on_its_old_template(latest, live)
         return latest
 
-    return _sync(workload, CLIQUE, name, wanted)
+    yield from _sync(workload, CLIQUE, name, wanted)
+    plan, root, live = workload.current_plan, workload.root, workload.owned(CLIQUE, name)
+    if plan and root and live and not _is_on_target(workload, live) and _is_unrecorded(root, plan):
+        # Not in line yet: a pod lost now would come back on the old template.
+        yield Blocked()
 
 
 def sync_gang(workload: Workload, name: str, now: float) -> Iterator[Step]:
@@ -56,15 +60,22 @@ def sync_gang(workload: Workload, name: str, now: float) -> Iterator[Step]:
             yield Patch(live, {"spec": {"podgroups": refreshed}})
 
 
+def _is_on_target(workload: Workload, live: Resource) -> bool:
+    return live.labels.get(labels.TEMPLATE_HASH) == workload.target_hash(live)
+
+
+def _is_unrecorded(root: Resource, plan: Plan) -> bool:
+    return Update.of(root).hash not in (None, plan.layout.generation_hash)
+
+
 def _keeps_its_template(workload: Workload, root: Resource, plan: Plan, live: Resource) -> bool:
-    if live.labels.get(labels.TEMPLATE_HASH) == workload.target_hash(live):
+    if _is_on_target(workload, live):
         return False
-    update = Update.of(root)
-    if update.hash not in (None, plan.layout.generation_hash):
+    if _is_unrecorded(root, plan):
         # The update is recorded first. Otherwise a quick rollback could leave a pod that nobody knows about.
         return True
     # A group replica never mixes versions: its members change over together, when its turn comes.
-    planned = plan.cliques[live.name]
+    planned, update = plan.cliques[live.name], Update.of(root)
     rolling = not plan.layout.update_on_delete and (update.open or update.hash is None)
     return rolling and workload.index.unit(planned.group, planned.group_replica).tally.outdated > 0
 
