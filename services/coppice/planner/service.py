@@ -1,6 +1,8 @@
 """The planner's gRPC service. Calls run on threads, so that a large set does not stall small ones."""
 
 import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import orjson
@@ -25,6 +27,10 @@ from coppice_client.v1.planner_pb2 import (
 
 
 class PlannerService(planner_pb2_grpc.PlannerServiceServicer):
+    def __init__(self) -> None:
+        # Placements take turns: more threads would finish none sooner, and would slow every other call.
+        self._placer = ThreadPoolExecutor(max_workers=1, thread_name_prefix="place")
+
     async def Validate(self, request: ValidateRequest, context: Context) -> ValidateResponse:
         violations = _oversize(request.manifest) or await asyncio.to_thread(
             validate, _parse(request.manifest)
@@ -39,10 +45,13 @@ class PlannerService(planner_pb2_grpc.PlannerServiceServicer):
         )
 
     async def Place(self, request: PlaceRequest, context: Context) -> PlaceResponse:
+        abandoned = threading.Event()
         try:
-            return await asyncio.to_thread(place, request)
+            return await asyncio.get_running_loop().run_in_executor(self._placer, place, request, abandoned)
         except InvalidRequest as error:
             raise RpcError(grpc.StatusCode.INVALID_ARGUMENT, "PLACE_REQUEST_INVALID", str(error)) from error
+        finally:
+            abandoned.set()
 
 
 async def run_planner(listen: str, config: Config) -> None:

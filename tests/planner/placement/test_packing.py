@@ -188,3 +188,14 @@ def test_a_preference_for_an_unknown_level_is_a_caveat():
     (result,) = placed(NODES, gang("g", pods("p"), preferred="block"))
     assert result.fits
     assert result.caveats == ["the preference for one block is ignored: the topology has no such level"]
+
+
+@pytest.mark.parametrize(
+    ("domain", "expected"),
+    [({}, ["a2"]), (B1, ["b1"]), ({"zone": "b"}, ["b2"]), ({"zone": "gone"}, [])],
+    ids=["free", "rack", "zone", "gone"],
+)
+def test_one_gangs_recorded_domain_hides_no_node_from_another(domain, expected):
+    first = gang("first", pods("p", 16), required="rack", domain=A1)
+    results = placed(NODES, first, gang("second", pods("q"), required="zone", domain=domain))
+    assert [racks(result) for result in results] == [["a1"], expected]

@@ -1,6 +1,10 @@
-"""Times `place` on a cluster that the workload fills exactly, in CPU time, which load does not blur."""
+"""Times `place`, decoding and encoding included, in CPU time, which other processes do not blur.
+
+Run it with `python -m coppice.planner.placement.benchmark`.
+"""
 
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import orjson
@@ -28,56 +32,65 @@ _LEVELS = (
 _ZONES = 5
 _NODES_PER_RACK = 8
 _GPUS_PER_NODE = 5
-_WORKERS = 3
+_RUNS = 3
+
+_SHAPES = (
+    {"cpu": "8", "memory": "64Gi", _GPU: "1"},
+    {"cpu": "4", "memory": "64Gi", _GPU: "1"},
+    {"cpu": "10m", "memory": "16Mi"},
+)
+_LEADER, _WORKER, _SMALL = range(len(_SHAPES))
 
 
-class Timings(NamedTuple):
+class Timing(NamedTuple):
+    case: str
     nodes: int
-    pods: int
-    one_gang_seconds: float
-    many_gangs_seconds: float
-    """Each group replica is a gang of its own."""
-    misfits_seconds: float
-    """As many gangs, each larger than a rack."""
-    one_pod_seconds: float
+    placed: int
+    seconds: float
+    """The best of three runs."""
 
 
-def measure(scale: int = 1) -> Timings:
-    """For each unit of scale: 1,000 nodes, and 1,250 replicas of a leader and three workers in one rack.
+def measure(scale: int = 1) -> Iterator[Timing]:
+    """For each unit of scale, up to 1,000 nodes and 5,000 pods. The cases with racks fill them exactly.
 
     Raises RuntimeError if a run places other than the pods that it should.
     """
     nodes = [_node(number) for number in range(1000 * scale)]
-    replicas = [_replica(number, _WORKERS) for number in range(1250 * scale)]
+    replicas = [_replica(number, 3) for number in range(1250 * scale)]
+    pods = 4 * len(replicas)
+    yield _time("one gang, each 4 pods in one rack", nodes, [Scope(id="all", children=replicas)], pods)
+    yield _time("gangs of 4 pods in one rack", nodes, replicas, pods)
     too_large = [_replica(number, _NODES_PER_RACK * _GPUS_PER_NODE) for number in range(len(replicas))]
-    pods = len(replicas) * (1 + _WORKERS)
-    return Timings(
-        nodes=len(nodes),
-        pods=pods,
-        one_gang_seconds=_time(nodes, [Scope(id="all", children=replicas)], pods),
-        many_gangs_seconds=_time(nodes, replicas, pods),
-        misfits_seconds=_time(nodes, too_large, 0),
-        one_pod_seconds=_time(nodes, [_replica(0, 0)], 1),
-    )
+    yield _time("gangs too large for a rack", nodes, too_large, 0)
+    pairs = [_clique(f"clique-{number}", _SMALL, 2) for number in range(2500 * scale)]
+    for count in (20 * scale, 100 * scale):
+        yield _time("one gang, cliques of 2 pods", nodes[:count], [Scope(id="all", children=pairs)], pods)
+    yield _time("gangs of 2 pods", nodes, pairs[: 500 * scale], 1000 * scale)
+    yield _time("one pod, anywhere", nodes, [_clique("lost", _WORKER, 1)], 1)
+    replacement = _replica(0, 0)
+    replacement.domain.update({level.key: nodes[-1].labels[level.key] for level in _LEVELS[:2]})
+    yield _time("one pod, in its recorded rack", nodes, [replacement], 1)
 
 
-def _time(nodes: list[Node], scopes: list[Scope], expected: int) -> float:
+def _time(case: str, nodes: list[Node], scopes: list[Scope], expected: int) -> Timing:
     gangs = [GangDemand(id=scope.id, scope=scope, levels=_LEVELS) for scope in scopes]
-    encoded = PlaceRequest(nodes=nodes, shapes=[_shape("8"), _shape("4")], gangs=gangs).SerializeToString()
-    started = time.process_time()
-    response = place(PlaceRequest.FromString(encoded))
-    response.SerializeToString()
-    seconds = time.process_time() - started
+    encoded = PlaceRequest(nodes=nodes, shapes=map(_shape, _SHAPES), gangs=gangs).SerializeToString()
+    seconds = []
+    for _ in range(_RUNS):
+        started = time.process_time()
+        response = place(PlaceRequest.FromString(encoded))
+        response.SerializeToString()
+        seconds.append(time.process_time() - started)
     placed = sum(len(pods.nodes) for gang in response.gangs for pods in gang.pods)
     if placed != expected:
-        raise RuntimeError(f"placed {placed} pods instead of {expected}")
-    return seconds
+        raise RuntimeError(f"{case}: placed {placed} pods instead of {expected}")
+    return Timing(case, len(nodes), placed, min(seconds))
 
 
 def _node(number: int) -> Node:
     name, rack = f"node-{number:06}", number // _NODES_PER_RACK
     values = (f"zone-{rack % _ZONES}", f"rack-{rack}", name)
-    allocatable = {"cpu": "96", "memory": "1Ti", "pods": "110", _GPU: str(_GPUS_PER_NODE)}
+    allocatable = {"cpu": "96", "memory": "1Ti", "pods": "256", _GPU: str(_GPUS_PER_NODE)}
     daemons = {"cpu": "1500m", "memory": "2Gi", "pods": "6"}
     return Node(
         name=name,
@@ -90,15 +103,20 @@ def _node(number: int) -> Node:
     )
 
 
-def _shape(cpu: str) -> PodShape:
-    resources = {"requests": {"cpu": cpu, "memory": "64Gi"}, "limits": {_GPU: "1"}}
-    return PodShape(pod_spec=orjson.dumps({"containers": [{"resources": resources}]}).decode())
+def _shape(limits: dict[str, str]) -> PodShape:
+    return PodShape(pod_spec=orjson.dumps({"containers": [{"resources": {"limits": limits}}]}).decode())
+
+
+def _clique(name: str, shape: int, count: int) -> Scope:
+    return Scope(id=name, pods=[PodDemand(id=name, shape=shape, required=count)])
 
 
 def _replica(number: int, workers: int) -> Scope:
     name = f"replica-{number}"
-    cliques = [
-        Scope(id=f"{name}-{role}", pods=[PodDemand(id=f"{name}-{role}", shape=shape, required=count)])
-        for shape, (role, count) in enumerate([("leader", 1), ("worker", workers)])
-    ]
+    cliques = [_clique(f"{name}-leader", _LEADER, 1), _clique(f"{name}-worker", _WORKER, workers)]
     return Scope(id=name, pack=Pack(required="rack"), children=cliques)
+
+
+if __name__ == "__main__":
+    for timing in (*measure(1), *measure(10)):
+        print(f"{timing.case:36}{timing.nodes:6} nodes{timing.placed:7} pods{timing.seconds * 1000:8.1f} ms")

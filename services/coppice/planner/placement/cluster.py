@@ -4,16 +4,24 @@ Nodes are numbered in the order of their names. From one gang to the next, room 
 of failures elsewhere in this package rely on that.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
+from threading import Event
 from typing import NamedTuple
 
 from coppice.api.footprint import ANY_ADDRESS, Port
 from coppice.planner.placement import limits
 from coppice.planner.placement.limits import InvalidRequest, check_limit
 from coppice_client.v1.planner_pb2 import Node, Usage
+
+_TAINT = attrgetter("key", "value", "effect")
+
+
+class Abandoned(Exception):
+    """Nobody waits for the answer any more."""
 
 
 class Holder(NamedTuple):
@@ -48,9 +56,9 @@ class Take(NamedTuple):
 
 
 class Cluster:
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        check_limit(len(nodes), limits.MAX_NODES, "nodes")
-        self.nodes = sorted(nodes, key=lambda node: node.name)
+    def __init__(self, nodes: Sequence[Node], abandoned: Event) -> None:
+        self._abandoned = abandoned
+        self.nodes = sorted(nodes, key=attrgetter("name"))
         self.names = [node.name for node in self.nodes]
         self.numbers = {name: number for number, name in enumerate(self.names)}
         if "" in self.numbers or len(self.numbers) < len(self.names):
@@ -63,6 +71,7 @@ class Cluster:
         """For each node with room kept for the current gang, what was free without that room."""
         self._trail: list[Take | Callable[[], object]] = []
         self._columns: dict[str | Port, Column] = {}
+        self._labels: dict[str, list[str | None]] = {}
         self._kept_for: dict[str, dict[int, dict[Column, int]]] = {}
         self._allocatable = [node.allocatable for node in self.nodes]
         self._usages = [
@@ -84,8 +93,30 @@ class Cluster:
     def has_gpus(self) -> list[bool]:
         return [any("gpu" in name and amounts[name] for name in amounts) for amounts in self._allocatable]
 
+    @cached_property
+    def states(self) -> list[tuple[object, ...]]:
+        """Equal for nodes that are alike in readiness, cordon and taints."""
+        return [(node.ready, node.cordoned, *map(_TAINT, node.taints)) for node in self.nodes]
+
+    def label(self, key: str) -> list[str | None]:
+        """Its value on every node."""
+        if key not in self._labels:
+            self.stop_if_abandoned()
+            self._labels[key] = [labels.get(key) for labels in self._label_maps]
+        return self._labels[key]
+
+    @cached_property
+    def _label_maps(self) -> list[Mapping[str, str]]:
+        return [node.labels for node in self.nodes]
+
+    def stop_if_abandoned(self) -> None:
+        """Called before every step whose cost grows with the cluster."""
+        if self._abandoned.is_set():
+            raise Abandoned
+
     def column(self, resource: str | Port) -> Column:
         """All columns must exist before any room is taken."""
+        self.stop_if_abandoned()
         if resource not in self._columns:
             cells = (len(self._columns) + 1) * len(self.nodes)
             check_limit(cells, limits.MAX_TABLE_CELLS, "pairs of a node and a resource or port")
@@ -93,6 +124,7 @@ class Cluster:
         return self._columns[resource]
 
     def take(self, owner: object, needs: Needs, nodes: list[int]) -> None:
+        self.stop_if_abandoned()
         self.adjust(needs, nodes, -1)
         self._trail.append(Take(owner, needs, nodes))
 
@@ -129,6 +161,7 @@ class Cluster:
     @contextmanager
     def serving(self, gang: str) -> Iterator[None]:
         """Frees the room kept for the gang. What the gang leaves of it is kept again afterwards."""
+        self.stop_if_abandoned()
         kept = self._kept_for.get(gang, {})
         self.kept = {node: {column: column.free[node] for column in kept[node]} for node in sorted(kept)}
         for node, amounts in kept.items():

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from threading import Event
 from typing import NamedTuple, cast
 
 from coppice.planner.placement import limits
@@ -9,6 +10,7 @@ from coppice.planner.placement.blocks import Arranger, Batch, Block, Count
 from coppice.planner.placement.cluster import Cluster
 from coppice.planner.placement.demand import Gang, GangReader, Pods, Scope
 from coppice.planner.placement.lenses import Drained, Lens, Polite, Preempting
+from coppice.planner.placement.reach import reachable
 from coppice.planner.placement.reasons import counted, explain
 from coppice.planner.placement.room import Room
 from coppice.planner.placement.search import Manner, Search
@@ -33,10 +35,11 @@ class _Wait(NamedTuple):
     for_termination: bool
 
 
-def place(request: PlaceRequest) -> PlaceResponse:
-    """Raises InvalidRequest."""
+def place(request: PlaceRequest, abandoned: Event | None = None) -> PlaceResponse:
+    """Raises InvalidRequest, or Abandoned soon after another thread sets `abandoned`."""
+    limits.check_limit(len(request.nodes), limits.MAX_NODES, "nodes")
     limits.check_limit(len(request.gangs), limits.MAX_GANGS, "gangs")
-    cluster = Cluster(request.nodes)
+    cluster = Cluster(reachable(request), abandoned or Event())
     shapes = Shapes(request.shapes, cluster)
     reader = GangReader(cluster, shapes)
     gangs = [reader.read(demand) for demand in request.gangs]

@@ -82,9 +82,12 @@ class GangReader:
     def _topology(self, demand: planner_pb2.GangDemand) -> Topology:
         check_limit(len(demand.levels), MAX_TOPOLOGY_LEVELS, "levels")
         levels = tuple([(level.domain, level.key) for level in demand.levels])
+        if not all(name and key for name, key in levels) or len(dict(levels)) < len(levels):
+            raise InvalidRequest("every level needs a key, and a domain of its own")
+        if levels and not _has_constraint(demand.scope):
+            levels = ()
         if levels not in self._topologies:
-            if not all(name and key for name, key in levels) or len(dict(levels)) < len(levels):
-                raise InvalidRequest("every level needs a key, and a domain of its own")
+            self._cluster.stop_if_abandoned()
             cells = (len(self._topologies) + 1) * MAX_TOPOLOGY_LEVELS * len(self._cluster.nodes)
             check_limit(cells, limits.MAX_TABLE_CELLS, "pairs of a node and a topology's level")
             self._topologies[levels] = Topology(self._cluster, levels)
@@ -139,3 +142,8 @@ class GangReader:
         self._pod_count += required + extra
         check_limit(self._pod_count, limits.MAX_PODS, "pods in one request")
         return Pods(demand.id, self._shapes[shape], required, extra, later, siblings)
+
+
+def _has_constraint(scope: planner_pb2.Scope) -> bool:
+    pack = scope.pack
+    return bool(pack.required or pack.preferred or scope.domain) or any(map(_has_constraint, scope.children))

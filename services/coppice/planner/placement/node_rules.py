@@ -1,6 +1,7 @@
 """The scheduler's rules about which nodes a pod may use and which it prefers, room aside."""
 
 import re
+from collections.abc import Iterator
 
 import msgspec
 
@@ -118,6 +119,21 @@ class NodeRules(_Part, frozen=True):
             if taint.effect == "PreferNoSchedule" and not self._tolerates(taint):
                 missed += 1 + sum(each.weight for each in preferences)
         return missed
+
+    def label_keys(self) -> set[str]:
+        """Of the labels that the rules look at."""
+        return {
+            *self.node_selector,
+            *(each.key for term in self._terms() for each in term.match_expressions or ()),
+        }
+
+    def names_nodes(self) -> bool:
+        return any(term.match_fields for term in self._terms())
+
+    def _terms(self) -> Iterator[_Term]:
+        if affinity := self.affinity.node_affinity:
+            yield from (affinity.required and affinity.required.node_selector_terms) or ()
+            yield from (each.preference for each in affinity.preferred or ())
 
     def _selects(self, node: Node) -> bool:
         for key, value in self.node_selector.items():

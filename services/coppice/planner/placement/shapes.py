@@ -1,9 +1,12 @@
 """A kind of pod as the search sees it: what it needs, and where it may and would like to go."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
+from operator import floordiv, not_
 from typing import NamedTuple
 
 import msgspec
@@ -37,8 +40,10 @@ class Shape:
     @cached_property
     def slots(self) -> int:
         """How many fit on the empty cluster: few for a pod that is large or choosy."""
-        fits = [[total // amount for total in column.allocatable] for column, amount in self.needs]
-        return sum(min(each) for refusal, *each in zip(self.refusals, *fits, strict=True) if not refusal)
+        amounts = [amount for _, amount in self.needs]
+        sizes = zip(*(column.allocatable for column, _ in self.needs), strict=True)
+        usable = Counter(compress(sizes, map(not_, self.refusals)))
+        return sum(count * min(map(floordiv, size, amounts)) for size, count in usable.items())
 
     @cached_property
     def favourite(self) -> "Shape | None":
@@ -80,12 +85,13 @@ class Shapes:
     def confined(self, shape: Shape, pairs: LabelPairs) -> Shape:
         """The shape on only the nodes that have these labels."""
         if (shape, pairs) not in self._derived:
+            self._cluster.stop_if_abandoned()
             where = "outside the pods' domain " + ",".join(f"{key}={value}" for key, value in sorted(pairs))
             outside = (f"is {where}", f"are {where}")
-            refusals = [
-                refusal if all(node.labels.get(key) == value for key, value in pairs) else outside
-                for node, refusal in zip(self._cluster.nodes, shape.refusals, strict=True)
-            ]
+            refusals = shape.refusals
+            for key, wanted in pairs:
+                values = zip(self._cluster.label(key), refusals, strict=True)
+                refusals = [refusal if value == wanted else outside for value, refusal in values]
             self._derived[shape, pairs] = replace(shape, refusals=refusals)
         return self._derived[shape, pairs]
 
@@ -93,6 +99,7 @@ class Shapes:
         """One unit of a resource that these shapes compete for, wherever any of them may go."""
         key = (frozenset(amounts), column)
         if key not in self._derived:
+            self._cluster.stop_if_abandoned()
             verdicts = zip(*(shape.refusals for shape in amounts), strict=True)
             self._derived[key] = Shape(
                 needs=((column, math.gcd(*amounts.values())),),
@@ -110,12 +117,23 @@ class Shapes:
             # A port on every address also occupies it on each address that another shape asks for.
             for each in sorted(self._addresses[protocol, number]) if address == ANY_ADDRESS else [address]:
                 needs[self._cluster.column((protocol, each, number))] = 1
-        key, nodes = msgspec.json.encode(spec.rules), self._cluster.nodes
-        if key not in self._verdicts:
-            self._verdicts[key] = list(map(spec.rules.refusal, nodes)), list(map(spec.rules.penalty, nodes))
+        if (key := msgspec.json.encode(spec.rules)) not in self._verdicts:
+            self._verdicts[key] = self._judge(spec.rules)
         refusals, penalties = self._verdicts[key]
         priority = spec.footprint.priority
         return Shape(tuple(needs.items()), refusals, penalties, priority, spec.preempts, spec.unmodelled)
+
+    def _judge(self, rules: NodeRules) -> tuple[list[Refusal | None], list[int]]:
+        """Applies the rules to one node of each kind that they can tell apart."""
+        cluster = self._cluster
+        traits: list[Sequence[object]] = [cluster.states, *map(cluster.label, rules.label_keys())]
+        if rules.names_nodes():
+            traits.append(cluster.names)
+        examples: dict[object, int] = {}
+        kinds = list(map(examples.setdefault, zip(*traits, strict=True), range(len(cluster.nodes))))
+        refusals = {node: rules.refusal(cluster.nodes[node]) for node in examples.values()}
+        penalties = {node: rules.penalty(cluster.nodes[node]) for node in examples.values()}
+        return [refusals[kind] for kind in kinds], [penalties[kind] for kind in kinds]
 
 
 def significance(resource: object) -> tuple[bool, bool, bool, bool, str]:

@@ -19,10 +19,10 @@ class Topology:
         self._values: dict[int, str] = {}
         self._children: dict[tuple[int, str], int] = {}
         self._under: dict[tuple[int, int], list[int]] = {}
-        for number, node in enumerate(cluster.nodes if levels else ()):
-            domain, labels = self.root, node.labels
-            for _, key in levels:
-                if (value := labels.get(key)) is None:
+        for number, values in enumerate(zip(*(cluster.label(key) for _, key in levels), strict=True)):
+            domain = self.root
+            for value in values:
+                if value is None:
                     break
                 domain = self._children.get((domain, value)) or self._add(domain, value)
                 self.nodes[domain].append(number)
