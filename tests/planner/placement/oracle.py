@@ -1,6 +1,6 @@
 """Small random cases, a checker and a brute-force search that share no logic with the planner.
 
-`python -m tests.planner.placement.oracle 20000` prints how often the planner misses a placement.
+`python -m tests.planner.placement.oracle 10000` prints how often the planner misses a placement.
 """
 
 import random
@@ -48,7 +48,9 @@ class Role:
 
     def may_use(self, machine):
         return (
-            machine.usable and self.pool in ("", machine.labels["pool"]) and self.tolerant >= machine.tainted
+            machine.usable
+            and self.pool in ("", machine.labels.get("pool"))
+            and self.tolerant >= machine.tainted
         )
 
 
@@ -69,6 +71,11 @@ class Group:
             yield from ((role, (*above, self)) for role in self.roles)
             for child in self.children:
                 yield from child.members((*above, self))
+
+    def agrees_with(self, domain):
+        """A group inside that has a domain has pods there, which are this group's pods too."""
+        own = all(self.domain.get(key, value) == value for key, value in domain.items())
+        return own and all(child.agrees_with(domain) for child in self.children if not child.later)
 
 
 class Ledger:
@@ -96,6 +103,8 @@ class Ledger:
         for group in groups:
             if group.required:
                 domain = machine.domain(group.required)
+                if domain and group.id not in self.domains and not group.agrees_with(domain):
+                    return "domain of the pods that run already"
                 if not domain or self.domains.setdefault(group.id, domain) != domain:
                     return "domain"
         here = self.on[machine.name] = (*self.on.get(machine.name, ()), (gang, role))
@@ -119,14 +128,44 @@ def random_case(seed):
     rng = random.Random(seed)
     machines = [_machine(rng, f"n{number}") for number in range(rng.randint(2, 7))]
     shared = _group(rng, "shared", machines, 0)
+    _record_domains(rng, [shared], rng.choice(machines))
     gangs = {}
     for name in ("g0", "g1", "g2")[: rng.randint(1, 3)]:
         root = _group(rng, name, machines, 0)
         if rng.random() < 0.3:
             root = Group(shared.id, shared.required, shared.preferred, shared.domain, [])
         _populate(rng, root, name, machines, rng.choice([0, 0, 5, 10]), 0)
+        _record_domains(rng, root.children if root.id == shared.id else [root], rng.choice(machines))
         gangs[name] = root
     return machines, gangs
+
+
+def tight_case(seed):
+    """One gang of unlike roles, on nodes cut to fit one hidden placement with little or nothing to spare."""
+    rng = random.Random(seed)
+    machines = [
+        Machine(name, {"zone": "a", "rack": rng.choice("xy"), "host": name}, Counter(pods=9), [], True, False)
+        for name in ("n0", "n1", "n2", "n3", "n4")[: rng.randint(3, 5)]
+    ]
+    root = Group("g", "", "", {}, [])
+    for name in "abcde"[: rng.randint(3, 5)]:
+        level, home = rng.choice(LEVELS), rng.choice(machines)
+        needs = Counter(gpu=rng.randint(1, 4), cpu=rng.randint(1, 4), pods=1)
+        role = Role(name, needs, rng.randint(1, 3), 0, "", False, 0)
+        root.children.append(Group(name, level, "", {}, [], roles=[role]))
+        for _ in range(role.required):
+            rng.choice([each for each in machines if each.domain(level) == home.domain(level)]).has += needs
+    for machine in machines:
+        machine.has += Counter(gpu=rng.randint(0, 1), cpu=rng.randint(0, 2))
+    return machines, {"g": root}
+
+
+def _record_domains(rng, groups, home):
+    for group in groups:
+        if not group.later:
+            if group.required and rng.random() < 0.1:
+                group.domain = home.domain(group.required) or {}
+            _record_domains(rng, group.children, home)
 
 
 def _machine(rng, name):
@@ -150,16 +189,15 @@ def _machine(rng, name):
 
 def _group(rng, id, machines, widest):
     required = rng.choice(["", "", *LEVELS[widest : widest + 2]])
-    domain = rng.choice(machines).domain(required) if required and rng.random() < 0.1 else None
     anchors = [rng.choice(machines).name] if rng.random() < 0.15 else []
-    return Group(id, required, rng.choice(["", "", *LEVELS]), domain or {}, anchors)
+    return Group(id, required, rng.choice(["", "", *LEVELS]), {}, anchors)
 
 
 def _populate(rng, group, name, machines, priority, depth):
     for number in range(rng.choice([[0, 1, 2, 2], [0, 0, 0, 2], [0]][depth])):
         child = _group(rng, f"{name}-{number}", machines, min(depth + 1, 2) - rng.randint(0, 1))
         if number and rng.random() < 0.15:
-            child.later, child.domain = True, {}
+            child.later = True
         _populate(rng, child, child.id, machines, priority, depth + 1)
         group.children.append(child)
     if not group.children or rng.random() < 0.3:
@@ -237,46 +275,70 @@ def exists(ledger, machines, gang, root, preempting):
     return search(ledger, 0, 0)
 
 
-def check(seed):
+def check(case, seed):
     """Asserts that the answer keeps every rule, and counts what became of the gangs."""
-    machines, gangs = random_case(seed)
+    machines, gangs = case(seed)
     by_name = {machine.name: machine for machine in machines}
     results = plan(machines, gangs)
     assert [result.id for result in results] == list(gangs), seed
     ledger, outcomes = Ledger(gangs), Counter()
 
-    def enter(result, required):
-        nodes = {each.id: each.nodes for each in result.pods}
-        for role, groups in gangs[result.id].members():
-            names = nodes.pop(role.id, [])
-            assert role.required <= len(names) <= role.required + role.extra, seed
-            assert len(names) == role.required + role.extra or result.reasons, seed
-            for name in names[: role.required] if required else names[role.required :]:
-                broken = ledger.add(result.id, role, groups, by_name[name], _preempts(result))
-                assert not broken, f"seed {seed}: {role.id} on {name} breaks the rule {broken!r}"
-        assert not nodes, seed
-
     for result in results:
         root = gangs[result.id]
-        if result.fits:
-            outcomes["placed"] += any(role.required for role, _ in root.members())
-            enter(result, required=True)
+        if not result.fits:
+            assert (bool(result.reasons), result.pods, result.domains) == (True, [], []), seed
+            # A gang that waits for terminating pods preempts nobody, on purpose.
+            possible = exists(ledger, machines, result.id, root, preempting=not _awaits(result))
+            outcomes["missed" if possible else "impossible"] += 1
             continue
-        assert result.reasons, seed
-        assert not result.pods, seed
-        assert not result.domains, seed
-        # A gang that waits for terminating pods preempts nobody, on purpose.
-        preempting = not any("terminating" in reason for reason in result.reasons)
-        outcomes["missed" if exists(ledger, machines, result.id, root, preempting) else "impossible"] += 1
-    for result in results:
-        if result.fits:
-            enter(result, required=False)
-            _check_domains(result, gangs[result.id], ledger, seed)
+        outcomes["placed"] += any(role.required for role, _ in root.members())
+        if _enter(ledger.copy(), result, root, by_name, required=True, preempting=False):
+            assert not exists(ledger, machines, result.id, root, preempting=False), (
+                f"{seed}: needless victims"
+            )
+        broken = _enter(ledger, result, root, by_name, required=True, preempting=_preempts(result))
+        assert not broken, f"{seed}: {broken}"
+    admitted = [result for result in results if result.fits]
+    for result in admitted:
+        root = gangs[result.id]
+        broken = _enter(ledger, result, root, by_name, required=False, preempting=_preempts(result))
+        assert not broken, f"{seed}: {broken}"
+        _check_domains(result, root, ledger, seed)
+    for result in admitted:
+        _check_counts(result, gangs[result.id], ledger, machines, seed)
     return outcomes
+
+
+def _enter(ledger, result, root, by_name, *, required, preempting):
+    """Adds the required or the extra pods, up to the first that breaks a rule, and names that one."""
+    nodes = {each.id: each.nodes for each in result.pods}
+    for role, groups in root.members():
+        names = nodes.get(role.id, [])
+        for name in names[: role.required] if required else names[role.required :]:
+            if rule := ledger.add(result.id, role, groups, by_name[name], preempting):
+                return f"{role.id} on {name} breaks the rule {rule!r}"
+    return None
 
 
 def _preempts(result):
     return any("preempt" in caveat for caveat in result.caveats)
+
+
+def _awaits(result):
+    return any("terminating" in reason for reason in result.reasons)
+
+
+def _check_counts(result, root, ledger, machines, seed):
+    """An extra pod is left out only with a reason, and only if no node has room for it."""
+    counts = {each.id: len(each.nodes) for each in result.pods}
+    for role, groups in root.members():
+        count = counts.pop(role.id, 0)
+        assert role.required <= count <= role.required + role.extra, seed
+        if count < role.required + role.extra:
+            assert result.reasons, seed
+            broken = [ledger.copy().add(result.id, role, groups, each, False) for each in machines]
+            assert all(broken), f"{seed}: there is room for more of {role.id}"
+    assert not counts, seed
 
 
 def _check_domains(result, root, ledger, seed):
@@ -290,8 +352,8 @@ def _check_domains(result, root, ledger, seed):
     assert {each.id: dict(each.labels) for each in result.domains} == expected, seed
 
 
-def survey(cases):
-    return sum((check(seed) for seed in range(cases)), Counter())
+def survey(case, count):
+    return sum((check(case, seed) for seed in range(count)), Counter())
 
 
 def summary(outcomes):
@@ -303,4 +365,5 @@ def summary(outcomes):
 
 
 if __name__ == "__main__":
-    print(summary(survey(int(sys.argv[1]))))
+    for kind in (random_case, tight_case):
+        print(f"{kind.__name__}: {summary(survey(kind, int(sys.argv[1])))}")

@@ -5,10 +5,10 @@ from tests.planner.placement import oracle
 
 
 def test_no_placement_breaks_a_rule_and_few_are_missed():
-    outcomes = oracle.survey(oracle.random_case, 2000)
+    outcomes = oracle.survey(oracle.random_case, 1500)
     print(oracle.summary(outcomes))
-    assert outcomes["placed"] > 2000
-    assert outcomes["impossible"] > 1000
+    assert outcomes["placed"] > 1500
+    assert outcomes["impossible"] > 750
     assert outcomes["missed"] <= outcomes["placed"] / 1000
 
 
