@@ -15,10 +15,10 @@ def nursery(kube, namespace):
 
 @pytest.fixture
 def collector_paused(cluster, namespace):
-    """Freezes Kubernetes' garbage collector, so that whatever goes was deleted by Coppice."""
+    """Freezes Kubernetes' garbage collector, so that whatever goes was deleted by Coppice. Call to resume."""
     pid = cluster.sandbox.control_plane.processes["kube-controller-manager"].pid
     os.kill(pid, signal.SIGSTOP)
-    yield
+    yield lambda: os.kill(pid, signal.SIGCONT)
     os.kill(pid, signal.SIGCONT)
 
 

@@ -60,11 +60,16 @@ async def test_orphaning_leaves_every_pod_running(pods, user, proxy):
     assert not deletes(proxy)
 
 
-async def test_the_status_names_the_last_pod_and_the_set_goes_right_after_it(pods, user, kube):
+async def test_the_status_names_the_last_pod_and_the_set_goes_right_after_it(
+    pods, collector_paused, user, kube
+):
     last = pods["model-0-decode-0-worker-0"]["metadata"]["name"]
     await kube.patch(POD, user.namespace, last, {"metadata": {"annotations": {STOP_AFTER: "never"}}})
 
     await user.kubectl("delete", "pcs", "model", "--cascade=foreground", "--wait=false")
+    # Pods that the collector removes before the first survey are never found.
+    await user.until(POD_CLIQUE_SET, "model", lambda root: root["status"].get("deletion", {}).get("kinds"))
+    collector_paused()
 
     def only_that_pod_is_left(root):
         deletion = root["status"].get("deletion", {})
