@@ -14,9 +14,11 @@ from coppice.controller.actions import Create, Patch, Remove, RestartCliques, Wr
 from coppice.controller.agenda import Problem
 from coppice.controller.reconcile import reconcile
 from coppice.controller.records import trim_pod, trim_resource
-from coppice.controller.workload import Answer, Surroundings, Workload
+from coppice.controller.surroundings import Surroundings
+from coppice.controller.workload import Answer, Workload
 from coppice.kube import errors
 from coppice.planner.layout import lay_out
+from coppice.serving.config import ControllerConfig
 from tests.decisions.facts import SET, Facts
 from tests.decisions.store import NAMESPACE, is_deleting, name_of
 
@@ -32,7 +34,9 @@ class Cache:
     def __init__(self, objects, now, rng):
         self.objects = {kind: {} for kind in objects}
         self.records = {kind: {} for kind in objects}
-        surroundings = Surroundings("busybox", lambda key: key[1] in self.objects[POD])
+        surroundings = Surroundings(
+            ControllerConfig(gang_scheduling=False), lambda key: key[1] in self.objects[POD]
+        )
         self.workload = _SteadyWorkload(NAMESPACE, SET, surroundings)
         for kind in rng.sample(list(objects), len(objects)):
             for name, item in sorted(objects[kind].items()):

@@ -54,6 +54,8 @@ class Patch:
     exact: bool = False
     # Set when the patch gives the target this owner, which must then be confirmed by a live read.
     adopter: Resource | None = None
+    # Dropped if the set has gone or is being deleted by the time it would be sent.
+    needs_set: bool = True
     note: Note | None = None
 
     @property
@@ -71,6 +73,8 @@ class RestartCliques:
 
     stages: tuple[tuple[Patch, ...], ...]
     note: Note | None = None
+    # The pod that is the reason. A live read must find it unchanged.
+    witness: Pod | None = None
 
     @property
     def subjects(self) -> tuple[Subject, ...]:
@@ -119,6 +123,10 @@ class WaitForLayout(NamedTuple):
     """Decide again once the planner has given a valid layout."""
 
 
+class AskForRoom(NamedTuple):
+    """Queue this task's gang for admission, and decide again once it has seats."""
+
+
 class Blocked(NamedTuple):
     """Not done, and only another event will change that. A reason is shown on the set."""
 
@@ -126,7 +134,7 @@ class Blocked(NamedTuple):
 
 
 Action = Create | Patch | RestartCliques | WriteStatus | Remove
-Step = Action | WaitUntil | WaitFor | WaitForLayout | Blocked
+Step = Action | WaitUntil | WaitFor | WaitForLayout | AskForRoom | Blocked
 
 
 def seat_subject(hostname: str) -> Subject:

@@ -8,7 +8,7 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from coppice.api.kinds import SET_KINDS
@@ -24,21 +24,25 @@ _DOUBT_SECONDS = 1.5
 class Concern(IntEnum):
     """In the order in which they are decided. The comment says what a task's name is."""
 
-    GROUP = 0
-    CLIQUE = 1
-    SERVICE = 2
-    AUTOSCALER = 3
-    PODS = 4  # a clique
-    GANG = 5
-    GATES = 6  # a gang
-    START_ORDER = 7  # a gang
-    SURPLUS_PODS = 8  # a clique
-    ROLLOUT = 9  # a set replica
-    RECOVERY = 10  # a set replica
-    CLIQUE_STATUS = 11
-    GROUP_STATUS = 12
-    GANG_STATUS = 13
-    SET_STATUS = 14  # the set's kind
+    FINALIZERS = auto()  # "<kind>/<name>"
+    GROUP = auto()
+    CLIQUE = auto()
+    CLAIMS = auto()  # their owner
+    SERVICE = auto()
+    AUTOSCALER = auto()
+    PODS = auto()  # a clique
+    GANG = auto()
+    POD_GROUP = auto()  # a gang
+    GATES = auto()  # a gang
+    START_ORDER = auto()  # a gang
+    SURPLUS_PODS = auto()  # a clique
+    STRANDED = auto()  # a gang
+    ROLLOUT = auto()  # a set replica
+    RECOVERY = auto()  # a set replica
+    CLIQUE_STATUS = auto()
+    GROUP_STATUS = auto()
+    GANG_STATUS = auto()
+    SET_STATUS = auto()  # the set's kind
 
 
 STATUS_CONCERNS = frozenset(concern for concern in Concern if concern >= Concern.CLIQUE_STATUS)
@@ -81,6 +85,8 @@ class Agenda:
         self._confirming: set[Task] = set()
         self.blocked: dict[Task, str] = {}
         self.awaiting_layout: set[Task] = set()
+        # Gangs to be handed to admission.
+        self.asking_for_room: set[str] = set()
         # By task, the last patch that failed in a way that may have taken effect.
         self.unanswered: dict[Task, Patch] = {}
         # By seat, the names of pods whose creation failed in a way that may have taken effect.
@@ -107,6 +113,10 @@ class Agenda:
 
     def mark_after(self, task: Task, subject: Subject) -> None:
         self._waiting[subject].add(task)
+
+    def wake(self, subject: Subject) -> None:
+        for waiting in self._waiting.pop(subject, ()):
+            self.mark(*waiting)
 
     def advance(self, now: float) -> None:
         if now >= self._next_cleaning:
@@ -193,8 +203,7 @@ class Agenda:
         self._writing.pop(task, None)
         for subject in action.subjects:
             del self.busy[subject]
-            for waiting in self._waiting.pop(subject, ()):
-                self.mark(*waiting)
+            self.wake(subject)
 
     def retry_at(self, action: Action) -> float:
         if not self._setbacks:

@@ -149,14 +149,22 @@ class _Run:
     async def _attempt(self, work: Work) -> Problem | None:
         task, action = work
         root = self._workload.active_root
-        if not isinstance(action, WriteStatus) and not (root and self._root and root.uid == self._root.uid):
+        needs_set = not isinstance(action, WriteStatus) and not (
+            isinstance(action, Patch) and not action.needs_set
+        )
+        if needs_set and not (root and self._root and root.uid == self._root.uid):
             self._report(task, action, SKIPPED)
             return None
         try:
             version = await self._write(action)
         except errors.ApiError as error:
             return self._fail(task, action, _problem(error))
-        if isinstance(action, Patch | WriteStatus) and version == action.target.version:
+        # An object that goes with its last finalizer comes back with its old version.
+        if (
+            isinstance(action, Patch | WriteStatus)
+            and version == action.target.version
+            and not action.target.deleting
+        ):
             # Something undoes it, such as a mutating webhook. Trying again at once would never end.
             message = f"a write to {action.subjects[0].kind.name} {action.target.name} had no effect"
             return self._fail(task, action, Problem(message, refused=True))
@@ -198,6 +206,7 @@ class _Run:
                     metadata_only=True,
                 )
             case RestartCliques(stages):
+                await self._hear(action.witness)
                 return await self._write_stages(stages)
             case Remove():
                 raise AssertionError("the controller deletes nothing itself")
@@ -208,6 +217,12 @@ class _Run:
         with contextlib.suppress(errors.NotFound):
             if "deletionTimestamp" not in await self._request(read):
                 raise errors.Conflict(f"Pod {pod} already has this index")
+
+    async def _hear(self, witness: Pod | None) -> None:
+        if witness:
+            read = partial(self._client.get, POD, witness.namespace, witness.name, metadata_only=True)
+            if (await self._request(read))["resourceVersion"] != witness.version:
+                raise errors.Conflict(f"Pod {witness.name} has changed")
 
     async def _write_stages(self, stages: Iterable[Iterable[Patch]]) -> str:
         versions: list[str] = []

@@ -5,34 +5,84 @@ import re
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from coppice.api import Json, labels
-from coppice.api.kinds import CLIQUE, GROUP, POD, SET_KINDS, Kind
+from coppice.api.kinds import (
+    CLAIM_TEMPLATE,
+    CLIQUE,
+    CONFIG_MAP,
+    GROUP,
+    KAI_TOPOLOGY,
+    KARPENTER_POOL,
+    NODE,
+    POD,
+    RESOURCE_CLAIM,
+    SET_KINDS,
+    TOPOLOGY_BINDING,
+    Kind,
+)
 from coppice.controller import changes
+from coppice.controller.admission.capacity import trim_node
+from coppice.controller.admission.loop import Admission
+from coppice.controller.backends import BACKENDS
 from coppice.controller.records import Pod, Resource, controller_of, trim_pod, trim_resource
-from coppice.controller.workload import CHILD_KINDS, Surroundings, Workload
+from coppice.controller.surroundings import AUTOSCALER_STATUS, OBSERVED_KINDS, Surroundings, trim_observed
+from coppice.controller.traits import Traits
+from coppice.controller.workload import CHILD_KINDS, OPTIONAL_KINDS, Workload
 from coppice.kube.client import Client
 from coppice.kube.informer import Informer, Key
+from coppice.serving.config import ControllerConfig
 
 _SET_KIND_NAMES = frozenset(kind.name for kind in SET_KINDS)
+_TOPOLOGY_KINDS = (TOPOLOGY_BINDING, KAI_TOPOLOGY)
+
+
+class Listeners(NamedTuple):
+    # Called with the key of each workload that an event has changed.
+    touched: Callable[[Key], None]
+    admission: Admission
+    topology_changed: Callable[[], None]
 
 
 class Caches:
-    """`touched` is called with the key of each workload that an event has changed."""
-
-    def __init__(self, client: Client, init_image: str, touched: Callable[[Key], None]) -> None:
-        self.workloads: dict[Key, Workload] = {}
-        self._touched = touched
+    def __init__(
+        self, client: Client, config: ControllerConfig, workloads: dict[Key, Workload], listeners: Listeners
+    ) -> None:
+        self.workloads = workloads
+        self._listeners = listeners
         self._removals: dict[str, Callable[[], None]] = {}
         pods = Informer(client, POD, trim_pod, self._pod_changed)
-        self._surroundings = Surroundings(init_image, pods.store.__contains__)
+        self.surroundings = Surroundings(config, pods.store.__contains__)
         self._informers: dict[Kind, Informer[Any]] = {POD: pods}
         for kind in SET_KINDS:
             self._informers[kind] = Informer(client, kind, partial(trim_resource, kind), self._set_changed)
         # Not selected by label: a child whose labels were edited away has to be found and mended.
         for kind in CHILD_KINDS:
             self._informers[kind] = Informer(client, kind, partial(_trim_child, kind), self._child_changed)
+        for kind in OPTIONAL_KINDS:
+            self._informers[kind] = Informer(
+                client,
+                kind,
+                partial(trim_resource, kind),
+                self._child_changed,
+                labels=labels.MANAGED,
+                on_served=partial(self._served_changed, kind),
+            )
+        for kind in OBSERVED_KINDS:
+            namespace, name = AUTOSCALER_STATUS if kind is CONFIG_MAP else ("", "")
+            self._informers[kind] = Informer(
+                client,
+                kind,
+                partial(trim_observed, kind),
+                self._observed_changed,
+                namespace=namespace,
+                fields=name and f"metadata.name={name}",
+                on_served=partial(self._served_changed, kind),
+            )
+            self.surroundings.objects[kind] = self._informers[kind].store
+        if config.gang_scheduling:
+            self._informers[NODE] = Informer(client, NODE, trim_node, listeners.admission.node_changed)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -61,10 +111,36 @@ class Caches:
         self._route(old, new, _set_name_of, changes.child_changed)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old and new and old.clique != new.clique:
-            self._pod_changed(old, None)
-            old = None
-        self._route(old, new, lambda pod: pod.set_name, changes.pod_changed)
+        moved = old and new and old.clique != new.clique
+        for before, after in ((old, None), (None, new)) if moved else ((old, new),):
+            self._route(before, after, lambda pod: pod.set_name, changes.pod_changed)
+        if self.surroundings.config.gang_scheduling:
+            self._listeners.admission.pod_changed(old, new)
+
+    def _served_changed(self, kind: Kind) -> None:
+        if self._informers[kind].served:
+            self.surroundings.served.add(kind)
+        else:
+            self.surroundings.served.discard(kind)
+        self._spread(kind)
+
+    def _observed_changed(self, old: Resource | None, new: Resource | None) -> None:
+        changed = new or old
+        assert changed
+        if not (old and new and old.spec == new.spec):
+            self._spread(changed.kind)
+        elif changed.kind in _TOPOLOGY_KINDS:
+            self._listeners.topology_changed()
+
+    def _spread(self, kind: Kind) -> None:
+        if kind in _TOPOLOGY_KINDS:
+            self._listeners.topology_changed()
+        self._listeners.admission.reconsider()
+        now = time.time()
+        for key, workload in self.workloads.items():
+            if _bears_on(kind, workload.traits):
+                changes.surroundings_changed(workload, now)
+                self._listeners.touched(key)
 
     def _route(self, old: Any, new: Any, set_name: Callable[[Any], str], fold: Callable[..., None]) -> None:
         before, after = old and set_name(old), new and set_name(new)
@@ -77,10 +153,18 @@ class Caches:
             callback()
 
     def _workload(self, key: Key) -> Workload:
-        self._touched(key)
+        self._listeners.touched(key)
         if key not in self.workloads:
-            self.workloads[key] = Workload(*key, self._surroundings)
+            self.workloads[key] = Workload(*key, self.surroundings)
         return self.workloads[key]
+
+
+def _bears_on(kind: Kind, traits: Traits) -> bool:
+    if kind in (CLAIM_TEMPLATE, RESOURCE_CLAIM):
+        return traits.shares_claims
+    if kind in _TOPOLOGY_KINDS:
+        return bool(traits.packs)
+    return kind in (CONFIG_MAP, KARPENTER_POOL) or traits.scheduler in BACKENDS
 
 
 def _trim_child(kind: Kind, item: Json) -> Resource | None:

@@ -4,14 +4,20 @@ import math
 from collections.abc import Iterable
 
 from coppice.api import labels
-from coppice.api.kinds import CLIQUE, GANG, GROUP, HPA, SERVICE, Kind
+from coppice.api.kinds import CLIQUE, GANG, GROUP, HPA, RESOURCE_CLAIM, SERVICE, Kind
+from coppice.controller.actions import subject_of
+from coppice.controller.admission.state import Ticket
 from coppice.controller.agenda import Concern, Task
+from coppice.controller.backends import BACKENDS, POD_GROUP_KINDS
 from coppice.controller.conditions import find_condition
 from coppice.controller.counts import NOTHING, Clique, Place, Tally
+from coppice.controller.decisions import claims, finalizers, quorum
 from coppice.controller.decisions.recovery import breached_since
 from coppice.controller.decisions.updates import Update
 from coppice.controller.plan import Plan
 from coppice.controller.records import Pod, Resource, number
+from coppice.controller.takeover import GROVE_FINALIZERS
+from coppice.controller.traits import Traits
 from coppice.controller.workload import Answer, Exits, Workload
 
 _CONCERNS = {
@@ -28,6 +34,7 @@ _STREAK_SECONDS = 600
 
 def set_changed(workload: Workload, old: Resource | None, new: Resource | None, now: float) -> None:
     workload.dependents.update(old, new)
+    _mark_finalizers(workload, new)
     if new:
         workload.sets[new.kind] = new
     elif old:
@@ -39,6 +46,9 @@ def set_changed(workload: Workload, old: Resource | None, new: Resource | None, 
     for kind in workload.sets:
         _mark_paced(workload, Concern.SET_STATUS, kind.name, now)
 
+    if not (root and before and (root.uid, root.generation) == (before.uid, before.generation)):
+        workload.traits = Traits.of(root) if root else Traits()
+        _mark_claims(workload, claims.OF_SET)
     if not (root and before and root.uid == before.uid):
         workload.plan = workload.answer = workload.deletion = None
         workload.revision += 1
@@ -52,8 +62,24 @@ def set_changed(workload: Workload, old: Resource | None, new: Resource | None, 
     elif workload.plan:
         _mark_update_moved(workload, workload.plan, Update.of(before), Update.of(root), now)
     if root and before and (root.labels, root.annotations) != (before.labels, before.annotations):
-        for gang in workload.children[GANG]:
-            workload.agenda.mark(Concern.GANG, gang)
+        surroundings_changed(workload, now)
+
+
+def surroundings_changed(workload: Workload, now: float) -> None:
+    """For the rare change that can bear on every gang: of the set's metadata, a topology, a scheduler."""
+    for gang in workload.gangs():
+        for concern in (Concern.GANG, Concern.POD_GROUP, Concern.GATES, Concern.GANG_STATUS):
+            workload.agenda.mark(concern, gang)
+    for concern, name in workload.agenda.blocked:
+        workload.agenda.mark(concern, name)
+    mark_set_status(workload, now)
+
+
+def admission_answered(workload: Workload, gang: str, now: float) -> None:
+    workload.agenda.mark(Concern.GATES, gang)
+    workload.agenda.mark(Concern.STRANDED, gang)
+    _mark_paced(workload, Concern.GANG_STATUS, gang, now)
+    mark_set_status(workload, now)
 
 
 def child_changed(workload: Workload, old: Resource | None, new: Resource | None, now: float) -> None:
@@ -66,6 +92,46 @@ def child_changed(workload: Workload, old: Resource | None, new: Resource | None
         workload.children[kind][name] = new
     else:
         del workload.children[kind][name]
+    if kind is RESOURCE_CLAIM:
+        _claim_changed(workload, old, new)
+    elif kind in POD_GROUP_KINDS:
+        if not (old and new and _same_but_for_status(old, new)):
+            agenda.mark(Concern.POD_GROUP, name)
+            agenda.mark(Concern.GATES, name)
+    else:
+        _planned_child_changed(workload, old, new, was_owned, now)
+
+
+def _claim_changed(workload: Workload, old: Resource | None, new: Resource | None) -> None:
+    if old:
+        workload.claims[task := claims.task_of(old)].discard(old.name)
+        if not workload.claims[task]:
+            del workload.claims[task]
+    if new:
+        workload.claims[claims.task_of(new)].add(new.name)
+        workload.agenda.wake(subject_of(new))
+    if not (old and new and _same_but_for_status(old, new)):
+        for claim in filter(None, (old, new)):
+            _mark_claims(workload, claims.task_of(claim))
+
+
+def _mark_claims(workload: Workload, task: str) -> None:
+    if workload.traits.shares_claims:
+        workload.agenda.mark(Concern.CLAIMS, task)
+
+
+def _mark_finalizers(workload: Workload, holder: Resource | None) -> None:
+    if holder and not GROVE_FINALIZERS.isdisjoint(holder.finalizers):
+        workload.agenda.mark(Concern.FINALIZERS, finalizers.task_for(holder))
+
+
+def _planned_child_changed(
+    workload: Workload, old: Resource | None, new: Resource | None, was_owned: Resource | None, now: float
+) -> None:
+    child = new or old
+    assert child
+    kind, name, agenda = child.kind, child.name, workload.agenda
+    _mark_finalizers(workload, new)
     if kind in _STATUS_CONCERNS:
         _mark_paced(workload, _STATUS_CONCERNS[kind], name, now)
     if not (old and new and _same_but_for_status(old, new)):
@@ -73,6 +139,8 @@ def child_changed(workload: Workload, old: Resource | None, new: Resource | None
             _mark_paced(workload, Concern.GANG, name, now)
         else:
             agenda.mark(_CONCERNS[kind], name)
+        if kind is GANG and workload.traits.scheduler in BACKENDS:
+            agenda.mark(Concern.POD_GROUP, name)
         mark_set_status(workload, now)
 
     if kind is CLIQUE:
@@ -157,7 +225,7 @@ def _concerns_of(kind: Kind) -> tuple[Concern, ...]:
     if kind is CLIQUE:
         return Concern.CLIQUE, Concern.PODS, Concern.SURPLUS_PODS, Concern.CLIQUE_STATUS
     if kind is GANG:
-        return Concern.GANG, Concern.GATES, Concern.START_ORDER, Concern.GANG_STATUS
+        return Concern.GANG, Concern.POD_GROUP, Concern.GATES, Concern.START_ORDER, Concern.GANG_STATUS
     return (Concern.GROUP, Concern.GROUP_STATUS) if kind is GROUP else (_CONCERNS[kind],)
 
 
@@ -212,7 +280,9 @@ def _review(workload: Workload, groups: Iterable[str], cliques: Iterable[str], n
     """Works out again whether these are the set's own, and what they count for."""
     for name in groups:
         _review_scale(workload, GROUP, name)
+        _mark_claims(workload, claims.task_for(GROUP, name))
     for name in cliques:
+        _mark_claims(workload, claims.task_for(CLIQUE, name))
         _review_scale(workload, CLIQUE, name)
         resource = workload.owned(CLIQUE, name)
         clique = workload.cliques.get(name) or workload.cliques.setdefault(name, Clique(name))
@@ -273,6 +343,7 @@ def _mark_above(workload: Workload, place: Place, old: Tally, new: Tally, now: f
         agenda.mark(Concern.GATES, place.gang)
     if old == new:
         return
+    _follow_admission(workload, place.gang, old, new, now)
 
     if (old.created, old.leaving, old.desired, old.cliques) != (
         new.created,
@@ -298,6 +369,29 @@ def _mark_above(workload: Workload, place: Place, old: Tally, new: Tally, now: f
                 agenda.mark(Concern.CLIQUE, member)
     _mark_paced(workload, Concern.GANG_STATUS, place.gang, now)
     mark_set_status(workload, now)
+
+
+def _follow_admission(workload: Workload, name: str, old: Tally, new: Tally, now: float) -> None:
+    gang = workload.index.gang(name).tally
+    if not gang.cliques:
+        workload.tickets.pop(name, None)
+        return
+    ticket = workload.tickets.get(name) or workload.tickets.setdefault(name, Ticket())
+    was_stuck = gang.unschedulable or old.unschedulable or ticket.obstacle
+    overdue = now >= ticket.progress_at + workload.surroundings.config.bind_deadline
+    if new.created < old.created and was_stuck and overdue:
+        ticket.strandings += 1
+    newly_stuck = gang.unschedulable and gang.unschedulable == new.unschedulable - old.unschedulable
+    if newly_stuck or (old.created, old.gated, old.assigned) != (new.created, new.gated, new.assigned):
+        ticket.progress_at = now
+    if gang.desired and quorum.is_scheduled(workload, name):
+        ticket.bound = True
+        if new.assigned > old.assigned and gang.assigned + gang.gated == gang.created:
+            ticket.strandings = 0
+    if not gang.gated:
+        ticket.obstacle = None
+    if gang.unschedulable or ticket.obstacle:
+        workload.agenda.mark(Concern.STRANDED, name)
 
 
 def _scaled_gangs_with_gates(workload: Workload, base: Place) -> set[str]:

@@ -117,7 +117,7 @@ class Clique:
         if pod:
             self.pods[name] = pod
             self._count(pod)
-        if self._contested:
+        if self._contested or self._has_a_stand_in():
             self._recount()
 
     def is_doomed(self, pod: Pod) -> bool:
@@ -155,6 +155,29 @@ class Clique:
             self.pods.values(), key=lambda p: (not p.ready, not p.node, p.gated, p.created, p.name)
         ):
             self._count(pod)
+        if self._has_a_stand_in():
+            self._seat_stand_ins()
+
+    def _has_a_stand_in(self) -> bool:
+        vacant = self.resource is not None and len(self.holders) < self.resource.replicas
+        return vacant and any(map(self._may_stand_in, self.leaving.values()))
+
+    def _may_stand_in(self, pod: Pod) -> bool:
+        """Grove's scale-in leaves gaps, so its pods can have an index above the count and still be wanted."""
+        return pod.generated and not self.is_doomed(pod) and pod.index not in self.holders
+
+    def _seat_stand_ins(self) -> None:
+        """They take the highest vacant indexes, which never includes one that a pod is being created for."""
+        assert self.resource
+        vacant = (index for index in reversed(range(self.resource.replicas)) if index not in self.holders)
+        candidates = {pod.index: pod for pod in self.leaving.values() if self._may_stand_in(pod)}
+        for own, index in zip(sorted(candidates), vacant, strict=False):
+            pod = candidates[own]
+            self._uncount(pod)
+            self.holders[index] = pod
+            self._pods = self._pods.plus(self._share(pod))
+        # Such a pod cannot be found by its index, so each event counts anew.
+        self._contested = True
 
     def _count(self, pod: Pod) -> None:
         resource = self.resource

@@ -76,6 +76,6 @@ class Recorder:
             "event recorded", reason=note.reason, namespace=about.namespace, name=about.name, times=more + 1
         )
         try:
-            await self._client.create(EVENT, about.namespace, body, metadata_only=True)
+            await self._client.create(EVENT, about.namespace or "default", body, metadata_only=True)
         except errors.ApiError as error:
             log.debug("event dropped", reason=note.reason, code=error.code)

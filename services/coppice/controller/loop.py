@@ -17,9 +17,11 @@ from prometheus_client import Gauge, Histogram
 
 from coppice.controller import teardown
 from coppice.controller.actions import Action, Create, Note
+from coppice.controller.admission.loop import Admission
 from coppice.controller.agenda import Problem, Task
 from coppice.controller.apply import SKIPPED, Applier
-from coppice.controller.caches import Caches
+from coppice.controller.bindings import Bindings
+from coppice.controller.caches import Caches, Listeners
 from coppice.controller.changes import mark_set_status
 from coppice.controller.events import Recorder
 from coppice.controller.planning import keep_planned, needs_layout
@@ -46,6 +48,7 @@ Job = Callable[[], Coroutine[Any, Any, None]]
 class _Activity:
     trace: ChangeTrace = field(default_factory=ChangeTrace)
     jobs: set[Hashable] = field(default_factory=set)
+    revision: int = 0
 
 
 class ControlLoop:
@@ -55,10 +58,14 @@ class ControlLoop:
         self._planner = planner
         self._deleter = deleter
         self._tasks = asyncio.TaskGroup()
-        self.caches = Caches(client, config.init_image, self._touch)
+        workloads: dict[Key, Workload] = {}
+        self._admission = Admission(planner, workloads, self._touch)
+        listeners = Listeners(self._touch, self._admission, lambda: self._bindings.stir())
+        self.caches = Caches(client, config, workloads, listeners)
         self.synced = False
         self._applier = Applier(client, deleter, self.caches, config.max_concurrency)
         self._events = Recorder(client, self._tasks)
+        self._bindings: Bindings = Bindings(client, self.caches.surroundings, self._events.record)
 
     async def run(self) -> None:
         """Runs until cancelled, and leaves no write in flight."""
@@ -68,6 +75,8 @@ class ControlLoop:
                 self._tasks.create_task(self.caches.run())
                 await self.caches.synced()
                 self.synced = True
+                self._tasks.create_task(self._admission.run())
+                self._tasks.create_task(self._bindings.run())
                 log.info("caches synced", sets=len(self.caches.workloads))
                 while True:
                     key = await self._queue.get()
@@ -84,6 +93,9 @@ class ControlLoop:
         activity = self._activities.get(key) or self._activities.setdefault(key, _Activity())
         touched = partial(self._touch, key)
         start = partial(self._start, key, workload, activity)
+        if activity.revision != workload.revision:
+            activity.revision = workload.revision
+            self._admission.layout_changed()
         if needs_layout(workload):
             start("layout", partial(keep_planned, workload, self._planner, touched))
         for target in teardown.targets(workload):
@@ -95,6 +107,10 @@ class ControlLoop:
             start(
                 object(), partial(self._applier.apply, workload, batch, partial(self._report, key, workload))
             )
+
+        while workload.agenda.asking_for_room:
+            gang = workload.agenda.asking_for_room.pop()
+            self._admission.ask(workload, gang, partial(activity.trace.context_for, workload))
 
         if turn.unfinished:
             self._queue.add(key)

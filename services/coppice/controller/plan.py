@@ -80,6 +80,7 @@ class Plan:
         # By set replica.
         self.clique_counts: Counter[int] = Counter()
         self.standalone_of: defaultdict[int, list[str]] = defaultdict(list)
+        self.gangs_of: defaultdict[int, list[str]] = defaultdict(list)
         self.groups_of: defaultdict[int, list[str]] = defaultdict(list)
 
         parents = [tuple(each.cliques) for each in layout.parents]
@@ -113,6 +114,7 @@ class Plan:
             for each in gang.cliques
         ]
         self.gangs[name] = PlannedGang(replica, base, tuple(clique.name for clique in cliques))
+        self.gangs_of[replica].append(name)
         self.clique_counts[replica] += len(cliques)
         if not base:
             self.services[name] = replica

@@ -5,9 +5,21 @@ from typing import NamedTuple
 
 import structlog
 
-from coppice.controller.actions import Action, Blocked, Step, WaitFor, WaitForLayout, WaitUntil
+from coppice.controller.actions import Action, AskForRoom, Blocked, Step, WaitFor, WaitForLayout, WaitUntil
 from coppice.controller.agenda import STATUS_CONCERNS, Concern, Task
-from coppice.controller.decisions import child_status, children, gates, pods, recovery, rollout, start_order
+from coppice.controller.decisions import (
+    child_status,
+    children,
+    claims,
+    finalizers,
+    gates,
+    pod_groups,
+    pods,
+    recovery,
+    rollout,
+    start_order,
+    stranded,
+)
 from coppice.controller.decisions.set_status import set_status
 from coppice.controller.workload import Workload
 
@@ -16,15 +28,19 @@ log = structlog.get_logger()
 Decision = Callable[[Workload, str, float], Iterator[Step]]
 
 DECISIONS: dict[Concern, Decision] = {
+    Concern.FINALIZERS: finalizers.drop_finalizers,
     Concern.GROUP: children.sync_group,
     Concern.CLIQUE: children.sync_clique,
+    Concern.CLAIMS: claims.sync_claims,
     Concern.SERVICE: children.sync_service,
     Concern.AUTOSCALER: children.sync_autoscaler,
     Concern.PODS: pods.fill,
     Concern.GANG: children.sync_gang,
+    Concern.POD_GROUP: pod_groups.sync_pod_group,
     Concern.GATES: gates.release,
     Concern.START_ORDER: start_order.start,
     Concern.SURPLUS_PODS: pods.trim,
+    Concern.STRANDED: stranded.take_back,
     Concern.ROLLOUT: rollout.roll,
     Concern.RECOVERY: recovery.recover,
     Concern.CLIQUE_STATUS: child_status.clique_status,
@@ -60,7 +76,7 @@ def reconcile(workload: Workload, now: float) -> Turn:
     allowance = _TASKS_PER_TURN
     for concern in Concern:
         due = agenda.due[concern]
-        if not workload.active_root and concern is not Concern.SET_STATUS:
+        if not workload.active_root and concern not in (Concern.FINALIZERS, Concern.SET_STATUS):
             due.clear()
         if not due or _must_wait(workload, concern):
             continue
@@ -108,6 +124,8 @@ def _decide(workload: Workload, task: Task, batch: Batch, now: float) -> None:
                 agenda.mark_after(task, subject)
             case WaitForLayout():
                 agenda.awaiting_layout.add(task)
+            case AskForRoom():
+                agenda.asking_for_room.add(task.name)
             case Blocked(reason):
                 if reason:
                     agenda.blocked[task] = reason

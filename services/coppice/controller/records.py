@@ -9,6 +9,7 @@ from typing import NamedTuple
 import orjson
 
 from coppice.api import Json, labels, names
+from coppice.api.footprint import Footprint, footprint, scheduling_view
 from coppice.api.kinds import CLIQUE, Kind
 from coppice.controller.conditions import find_condition
 
@@ -75,6 +76,14 @@ class Pod:
     gated: bool
     held: bool
     node: str
+    # Where admission reserved room for it, and where the scheduler is making some.
+    reserved: str
+    nominated: str
+    footprint: Footprint
+    # Its `scheduling_view`, for as long as it is gated.
+    shape: bytes
+    # The server chose its name, as it does for Grove's pods.
+    generated: bool
     # The scheduler's message, while it finds no node.
     unschedulable: str
     # Its containers wait for start-order parents.
@@ -137,6 +146,9 @@ def trim_pod(item: Json) -> Pod:
     gates = spec.get("schedulingGates", ())
     scheduling = find_condition(status, "PodScheduled")
     ready = find_condition(status, "Ready").get("status") == "True"
+    gated = any(gate["name"] == labels.GATE for gate in gates)
+    # Without the pin, the pods of one template share one view.
+    view = scheduling_view(spec if gated else {**spec, "affinity": None})
     return Pod(
         namespace=sys.intern(metadata["namespace"]),
         name=metadata["name"],
@@ -150,9 +162,14 @@ def trim_pod(item: Json) -> Pod:
         index=number(index, -1) if prefix == clique else -1,
         template_hash=sys.intern(tags.get(labels.TEMPLATE_HASH, "")),
         cycle=number(notes.get(labels.CYCLE), 0),
-        gated=any(gate["name"] == labels.GATE for gate in gates),
+        gated=gated,
         held=bool(gates),
         node=sys.intern(spec.get("nodeName", "")),
+        reserved=sys.intern(notes.get(labels.RESERVED_NODE, "")) if managed and not gated else "",
+        nominated=status.get("nominatedNodeName", ""),
+        footprint=footprint(view),
+        shape=view if gated else b"",
+        generated="generateName" in metadata,
         unschedulable=(
             sys.intern(scheduling.get("message") or "no node fits")
             if scheduling.get("reason") == "Unschedulable"

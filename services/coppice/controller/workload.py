@@ -1,29 +1,29 @@
 """Everything known about one set: its objects, its layout and its counts. Decisions only read this."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from coppice.api import Json, labels
-from coppice.api.kinds import CLIQUE, GANG, GROUP, HPA, SERVICE, Kind
+from coppice.api.kinds import CLIQUE, GANG, GROUP, HPA, RESOURCE_CLAIM, SERVICE, Kind
+from coppice.controller.admission.state import Ticket
 from coppice.controller.agenda import Agenda
+from coppice.controller.backends import POD_GROUP_KINDS
 from coppice.controller.counts import Clique, Index
 from coppice.controller.dependents import Dependents
 from coppice.controller.plan import Plan
-from coppice.controller.records import Resource
+from coppice.controller.records import Pod, Resource
+from coppice.controller.surroundings import Surroundings
+from coppice.controller.takeover import hash_for
+from coppice.controller.traits import Traits
 from coppice_client.v1 import planner_pb2
 
 CHILD_KINDS = (GROUP, CLIQUE, GANG, SERVICE, HPA)
+# A server may lack any of these.
+OPTIONAL_KINDS = (RESOURCE_CLAIM, *POD_GROUP_KINDS)
 
-
-@dataclass(frozen=True)
-class Surroundings:
-    """What decisions need to know beyond their own set."""
-
-    init_image: str
-    # By namespace and name, whoever owns it.
-    pod_exists: Callable[[tuple[str, str]], bool]
+_OWNERS = {kind.name: kind for kind in (GROUP, CLIQUE, GANG)}
+_NO_TICKET = Ticket()
 
 
 class Answer(NamedTuple):
@@ -53,10 +53,16 @@ class Workload:
         # A PodCliqueSet and a PodGangSet can share the name; `root` is the one that is served.
         self.sets: dict[Kind, Resource] = {}
         self.root: Resource | None = None
-        self.children: dict[Kind, dict[str, Resource]] = {kind: {} for kind in CHILD_KINDS}
+        self.traits = Traits()
+        self.children: dict[Kind, dict[str, Resource]] = {
+            kind: {} for kind in (*CHILD_KINDS, *OPTIONAL_KINDS)
+        }
         self.cliques: dict[str, Clique] = {}
         # By group name, the PodCliques that are labelled with it.
         self.members: defaultdict[str, set[str]] = defaultdict(set)
+        # By the task that looks after them, the names of ResourceClaims.
+        self.claims: defaultdict[str, set[str]] = defaultdict(set)
+        self.tickets: dict[str, Ticket] = {}
         self.index = Index()
         self.dependents = Dependents()
         self.agenda = Agenda()
@@ -102,7 +108,8 @@ class Workload:
         if child is None or child.deleting or child.owner is None:
             return None
         is_member = kind is CLIQUE and child.owner.kind == GROUP.name
-        owner = self.owned(GROUP, child.owner.name) if is_member else self.root
+        above = _OWNERS.get(child.owner.kind) if is_member or kind in OPTIONAL_KINDS else None
+        owner = self.owned(above, child.owner.name) if above else self.root
         return child if owner and owner.uid == child.owner.uid else None
 
     def clique(self, name: str) -> Clique | None:
@@ -110,12 +117,24 @@ class Workload:
         clique = self.cliques.get(name)
         return clique if clique and clique.resource else None
 
+    def kept(self, pod: Pod) -> Pod | None:
+        """The pod as it is now, if it still counts for its clique."""
+        clique = self.clique(pod.clique)
+        if not clique or pod.name in clique.leaving or pod.name in clique.strangers:
+            return None
+        current = clique.pods.get(pod.name)
+        return current if current and current.uid == pod.uid and current.live else None
+
+    def ticket(self, gang: str) -> Ticket:
+        """For reading only."""
+        return self.tickets.get(gang, _NO_TICKET)
+
     def gangs(self) -> list[str]:
         """In layout order, where each base gang comes before those that wait for it."""
         return list(self.plan.gangs) if self.plan else sorted(self.index.gangs())
 
     def target_hash(self, clique: Resource) -> str:
         """The template hash that the clique's pods should end up with."""
-        if self.plan and clique.name in self.plan.cliques:
-            return self.plan.template_of(clique.name).hash
+        if self.root and self.plan and clique.name in self.plan.cliques:
+            return hash_for(self.root, self.plan.template_of(clique.name), clique)
         return clique.labels.get(labels.TEMPLATE_HASH, "")

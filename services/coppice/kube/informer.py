@@ -93,7 +93,10 @@ class Informer(Generic[Record]):
             except errors.Expired:
                 listed = False
             except errors.ApiError as error:
-                if isinstance(error, errors.NotFound) and self._on_served:
+                # Not being allowed an optional resource must not stop the work that does not need it.
+                if self._on_served and (error.code == 404 or (error.code == 403 and not self.served)):
+                    if error.code == 403 and not self.synced.is_set():
+                        log.warning("resource forbidden", kind=self._kind.name, error=str(error))
                     listed = False
                     self._replace({}, served=False)
                     await asyncio.sleep(_ABSENT_SECONDS)

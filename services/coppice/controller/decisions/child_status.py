@@ -1,6 +1,7 @@
 """The statuses of cliques, groups and gangs. Each comes from the index and is written only if it differs."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from coppice.api import Json, labels
 from coppice.api.kinds import GANG, GROUP
@@ -8,6 +9,7 @@ from coppice.controller.actions import Note, Step, WaitUntil, WriteStatus
 from coppice.controller.conditions import Verdict, is_true, merge_conditions
 from coppice.controller.counts import Clique, Tally
 from coppice.controller.decisions import quorum, updates
+from coppice.controller.decisions.gates import obstacle_of
 from coppice.controller.decisions.recovery import REPLICA_RECYCLED, has_run
 from coppice.controller.decisions.updates import Standing, Update
 from coppice.controller.records import Resource
@@ -15,6 +17,8 @@ from coppice.controller.workload import Workload
 
 _BREACHED = "MinAvailableBreached"
 _SET_HASH = "currentPodCliqueSetGenerationHash"
+# A PodGang has a size limit. The domain of any further scope is known from its pods alone.
+_RECORDED_DOMAINS = 256
 _UPDATING = Verdict(None, "UpdateInProgress", "An update is replacing pods")
 
 
@@ -155,7 +159,9 @@ def gang_status(workload: Workload, name: str, now: float) -> Iterator[Step]:
         return
     phase, tally = gang_phase(workload, name), workload.index.gang(name).tally
     initialized = is_true(live.status, "Initialized") or quorum.is_complete(workload, name)
-    has_been_bound = is_true(live.status, "InitiallyScheduled") or (phase != "Pending" and tally.desired > 0)
+    has_been_bound = quorum.has_been_bound(workload, name) or (phase != "Pending" and tally.desired > 0)
+    ticket, obstacle = workload.ticket(name), obstacle_of(workload, name)
+    unscheduled = obstacle or ("InsufficientScheduledPods", "Some clique has less than its minimum scheduled")
     verdicts: dict[str, Verdict | None] = {
         "Initialized": (
             Verdict(True, "PodGangPodsCreated", "All pods have been created")
@@ -165,10 +171,10 @@ def gang_status(workload: Workload, name: str, now: float) -> Iterator[Step]:
         "Scheduled": (
             Verdict(True, "SufficientScheduledPods", "Every clique has its minimum scheduled")
             if phase != "Pending"
-            else Verdict(
-                False, "InsufficientScheduledPods", "Some clique has less than its minimum scheduled"
-            )
+            else Verdict(False, *unscheduled)
         ),
+        "Held": Verdict(True, *obstacle) if obstacle else None,
+        **({"Admitted": ticket.admitted} if ticket.admitted else {}),
         "InitiallyScheduled": (
             Verdict(True, "SufficientScheduledPods", "The gang has been fully scheduled at least once")
             if has_been_bound
@@ -186,6 +192,10 @@ def gang_status(workload: Workload, name: str, now: float) -> Iterator[Step]:
         ),
     }
     status = {**live.status, "phase": phase, "conditions": merge_conditions(live.status, verdicts, now)}
+    if ticket.domains:
+        status["domains"] = dict(
+            islice((live.status.get("domains", {}) | ticket.domains).items(), _RECORDED_DOMAINS)
+        )
     if status != live.status:
         yield WriteStatus(live, status)
 

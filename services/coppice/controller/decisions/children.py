@@ -94,8 +94,16 @@ def _sync(workload: Workload, kind: Kind, name: str, wanted: Render) -> Iterator
     owner = workload.owned(GROUP, group) if group else root
     if owner is None:
         yield Blocked()
-    elif live is None:
-        body = render.manifest(name, wanted(root, plan, name, None), owner)
+    else:
+        yield from converge(workload, kind, name, owner, partial(wanted, root, plan, name))
+
+
+def converge(
+    workload: Workload, kind: Kind, name: str, owner: Resource, wanted: Callable[[Resource | None], Wanted]
+) -> Iterator[Step]:
+    live = workload.children[kind].get(name)
+    if live is None:
+        body = render.manifest(name, wanted(None), owner)
         yield Create(kind, body, owner, note=Note("SuccessfulCreate", f"Created {kind.name} {name}"))
     elif live.deleting:
         yield Blocked(f"waiting for the previous {kind.name} {name} to be deleted")
@@ -105,7 +113,7 @@ def _sync(workload: Workload, kind: Kind, name: str, wanted: Render) -> Iterator
         yield Patch(live, {"metadata": {"ownerReferences": references}}, exact=True, adopter=owner, note=note)
     elif live.owner.uid != owner.uid:
         yield Blocked(f"{kind.name} {name} belongs to another {live.owner.kind} named {live.owner.name}")
-    elif patch := patch_towards(live, wanted(root, plan, name, live)):
+    elif patch := patch_towards(live, wanted(live)):
         # A count is decided from the live one, so an autoscaler must not have got in between.
         yield Patch(live, patch, exact="replicas" in patch.get("spec", ()))
 

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from coppice.api import labels
-from coppice.api.kinds import CLIQUE, GROUP, POD
+from coppice.api.kinds import CLIQUE, GROUP, POD, RESOURCE_CLAIM
 from coppice.controller.actions import (
     Create,
     Note,
     Patch,
     Remove,
     Step,
+    Subject,
     WaitFor,
     WaitForLayout,
     WaitUntil,
@@ -21,6 +22,7 @@ from coppice.controller.counts import Clique
 from coppice.controller.decisions.start_order import parents_are_ready
 from coppice.controller.records import Pod, Resource, number
 from coppice.controller.render.children import owner_reference
+from coppice.controller.render.claims import claims_for_pod
 from coppice.controller.render.pod_names import SLOTS, pod_name, recorded_slots, slot_in_use
 from coppice.controller.render.pods import pod_manifest
 from coppice.controller.workload import Workload
@@ -62,8 +64,8 @@ def fill(workload: Workload, name: str, now: float) -> Iterator[Step]:
             )
         elif (due := _replacement_time(workload, name, index)) > now:
             yield WaitUntil(due)
-        elif (seat := seat_subject(f"{name}-{index}")) in workload.agenda.busy:
-            yield WaitFor(seat)
+        elif awaited := _awaited(workload, resource, index):
+            yield WaitFor(awaited)
         elif (slot := _free_slot(workload, resource, index)) == slot_in_use(resource, index):
             yield _create(workload, root, clique, index, may_start)
         elif slot is not None:
@@ -91,6 +93,16 @@ def trim(workload: Workload, name: str, _now: float) -> Iterator[Step]:
         else:
             guard = workload.root if final else resource
             yield Remove(pod, (guard,), note=Note("SuccessfulDelete", f"Deleted Pod {pod.name}"))
+
+
+def _awaited(workload: Workload, clique: Resource, index: int) -> Subject | None:
+    """A create for this index that is under way, or a claim that the pod would need."""
+    if (seat := seat_subject(f"{clique.name}-{index}")) in workload.agenda.busy:
+        return seat
+    claims = claims_for_pod(workload.traits, clique, index)
+    return next(
+        (Subject(RESOURCE_CLAIM, each) for each in claims if not workload.owned(RESOURCE_CLAIM, each)), None
+    )
 
 
 def _unanswered_move(workload: Workload, resource: Resource) -> Patch | None:
@@ -155,7 +167,8 @@ def _create(workload: Workload, root: Resource, clique: Clique, index: int, may_
         index=index,
         cycle=clique.restart.cycle,
         may_start=may_start,
-        init_image=workload.surroundings.init_image,
+        claims=claims_for_pod(workload.traits, resource, index),
+        init_image=workload.surroundings.config.init_image,
     )
     family = f"{resource.spec.get('roleName')}/{resource.labels.get(labels.TEMPLATE_HASH)}"
     seat = body["spec"]["hostname"]

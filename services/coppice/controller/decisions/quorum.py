@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from coppice.api.kinds import CLIQUE, GANG, GROUP
+from coppice.controller.conditions import is_true
 from coppice.controller.counts import Tally
 from coppice.controller.records import Resource
 from coppice.controller.workload import Workload
@@ -26,6 +27,12 @@ def is_scheduled(workload: Workload, gang: str) -> bool:
     """Every clique has its minimum bound to nodes."""
     tally = workload.index.gang(gang).tally
     return tally.scheduled == tally.cliques and has_all_cliques(workload, gang)
+
+
+def has_been_bound(workload: Workload, gang: str) -> bool:
+    """It has been scheduled at some time."""
+    live = workload.owned(GANG, gang)
+    return workload.ticket(gang).bound or (live is not None and is_true(live.status, "InitiallyScheduled"))
 
 
 def is_ready(workload: Workload, gang: str) -> bool:

@@ -9,7 +9,7 @@ from coppice.controller.actions import Note, Patch, RestartCliques
 from coppice.controller.counts import Clique, Restart
 from coppice.controller.decisions.updates import Update
 from coppice.controller.plan import Plan
-from coppice.controller.records import Resource
+from coppice.controller.records import Pod, Resource
 from coppice.controller.render.children import wanted_clique
 from coppice.controller.render.patches import patch_towards
 
@@ -21,6 +21,7 @@ def restart(
     prompted_by: Collection[str],
     order: Restart,
     note: Note,
+    witness: Pod | None = None,
 ) -> RestartCliques | None:
     """Moves `cliques` to a new cycle, and to the latest template once the set's status has it on record."""
     switch = Update.of(root).hash == plan.layout.generation_hash
@@ -45,4 +46,4 @@ def restart(
         body.get("spec", {}).pop("replicas", None)
         (last if prompted else first).append(Patch(live, body))
     stages = tuple(tuple(stage) for stage in (first, last) if stage)
-    return RestartCliques(stages, note) if stages else None
+    return RestartCliques(stages, note, witness) if stages else None

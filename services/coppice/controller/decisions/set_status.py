@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from coppice.api import Json, labels
 from coppice.api.kinds import GROUP
 from coppice.controller.actions import Note, Step, WaitUntil, WriteStatus
+from coppice.controller.admission.policy import admission_verdict
 from coppice.controller.conditions import Verdict, find_condition, merge_conditions, timestamp
 from coppice.controller.decisions import quorum, updates
 from coppice.controller.decisions.child_status import selector, updated_count
-from coppice.controller.decisions.gates import base_of, waits_for_base
+from coppice.controller.decisions.gates import base_of, obstacle_of, waits_for_base
 from coppice.controller.records import Resource
+from coppice.controller.topology import levels_unavailable
 from coppice.controller.workload import Workload
 
 _SHOWN = 10
@@ -76,6 +78,8 @@ def _while_serving(workload: Workload, root: Resource, now: float) -> Json:
         "Scheduled": scheduled,
         "Available": _available(workload, root, available, accepted, scheduled),
         "UpdateInProgress": updates.update_verdict(status, _stalled(workload, root)),
+        "GangAdmission": admission_verdict(workload),
+        "TopologyLevelsUnavailable": levels_unavailable(workload),
     }
     generation = workload.answer.generation if workload.answer else root.generation
     return {**status, "conditions": merge_conditions(root.status, verdicts, now, generation)}
@@ -146,7 +150,11 @@ def _scheduled(workload: Workload, root: Resource, errors: list[Json]) -> Verdic
         )
     if not gangs and root.replicas:
         return Verdict(False, "PodsPending", "No pod has been created")
-    return Verdict(True, "AllGangsScheduled", "Every gang has its minimum scheduled")
+    message = "Every gang has its minimum scheduled"
+    for gang in gangs if workload.index.total.tally.gated else ():
+        if obstacle := obstacle_of(workload, gang):
+            return Verdict(True, "AllGangsScheduled", f"{message}. {gang}: {obstacle.message}")
+    return Verdict(True, "AllGangsScheduled", message)
 
 
 def _why_waiting(workload: Workload, gang: str, errors: list[Json]) -> tuple[str, str]:
@@ -157,6 +165,10 @@ def _why_waiting(workload: Workload, gang: str, errors: list[Json]) -> tuple[str
         return "PodsPending", min(workload.agenda.blocked.values(), default="its pods are being created")
     if waits_for_base(workload, gang):
         return "WaitingForBaseGang", f"waiting for the base gang {base_of(workload, gang)}"
+    if obstacle := obstacle_of(workload, gang):
+        return obstacle
+    if errors and members.tally.gated:
+        return "ReleaseFailed", errors[0]["description"]
     if members.tally.unschedulable:
         pods = (pod for clique in members.cliques.values() for pod in clique.holders.values())
         pod = min((pod for pod in pods if pod.unschedulable), key=lambda pod: pod.name)

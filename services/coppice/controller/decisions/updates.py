@@ -11,6 +11,7 @@ from coppice.controller.conditions import Verdict, elapses, timestamp
 from coppice.controller.counts import Clique
 from coppice.controller.plan import Plan
 from coppice.controller.records import Resource
+from coppice.controller.takeover import is_our_hash
 from coppice.controller.workload import Workload
 
 
@@ -21,6 +22,7 @@ def is_open(status: Json) -> bool:
 class Update(NamedTuple):
     """What a set's status has on record."""
 
+    # None for a new set, and for one that Grove has served so far.
     hash: str | None
     open: bool
     # The set replica whose turn it is.
@@ -29,8 +31,9 @@ class Update(NamedTuple):
     @classmethod
     def of(cls, root: Resource) -> Self:
         turns = root.status.get("updateProgress", {}).get("currentlyUpdating")
+        recorded = root.status.get("currentGenerationHash")
         return cls(
-            root.status.get("currentGenerationHash"),
+            recorded if is_our_hash(recorded) else None,
             is_open(root.status),
             turns[0]["replicaIndex"] if turns else None,
         )

@@ -6,6 +6,7 @@ from coppice.api import Json, labels
 from coppice.api.kinds import CLIQUE
 from coppice.controller.plan import Plan, decoded
 from coppice.controller.records import Resource
+from coppice.controller.takeover import hash_for, inheritance
 
 
 class Wanted(NamedTuple):
@@ -54,12 +55,12 @@ def wanted_group(root: Resource, plan: Plan, name: str, live: Resource | None) -
 
 def wanted_clique(root: Resource, plan: Plan, name: str, live: Resource | None) -> Wanted:
     planned, template = plan.cliques[name], plan.template_of(name)
-    message = template.message
+    message, current = template.message, hash_for(root, template, live)
     tags = {
         **template.labels,
         **_labels(root, "pcsg-podclique" if planned.group else "pcs-podclique", name, planned.set_replica),
         labels.GANG: planned.gang,
-        labels.TEMPLATE_HASH: template.hash,
+        labels.TEMPLATE_HASH: current,
     }
     notes = {key: value for key, value in template.annotations.items() if key != labels.TOPOLOGY_NAME}
     if planned.base_gang:
@@ -73,6 +74,7 @@ def wanted_clique(root: Resource, plan: Plan, name: str, live: Resource | None) 
         {
             **notes,
             **state_of(live),
+            **inheritance(template, current),
             labels.TEMPLATE_REPLICAS: str(message.replicas),
             labels.POD_SPEC_CHECKSUM: template.checksum,
         },

@@ -1,9 +1,13 @@
 """A pod, made from its live PodClique alone so that it can be replaced without a layout."""
 
+from collections.abc import Sequence
+
 from coppice.api import Json, labels, names
 from coppice.api.kinds import POD_GANG_SET
+from coppice.controller.backends import BACKENDS
 from coppice.controller.records import Resource, is_edited, number
 from coppice.controller.render.children import owner_reference
+from coppice.controller.render.claims import with_claims
 
 _START_DIRECTORY = "/var/run/coppice"
 # As process 1 the shell ignores SIGTERM unless it traps it, and it runs traps only while in `wait`.
@@ -12,9 +16,17 @@ _GROUP_VARIABLES = frozenset({"GROVE_PCSG_NAME", "GROVE_PCSG_TEMPLATE_NUM_PODS",
 
 
 def pod_manifest(
-    root: Resource, clique: Resource, *, name: str, index: int, cycle: int, may_start: bool, init_image: str
+    root: Resource,
+    clique: Resource,
+    *,
+    name: str,
+    index: int,
+    cycle: int,
+    may_start: bool,
+    claims: Sequence[str] = (),
+    init_image: str,
 ) -> Json:
-    template = clique.spec.get("podSpec", {})
+    template = with_claims(clique.spec.get("podSpec", {}), claims)
     service = f"{root.name}-{clique.labels.get(labels.SET_REPLICA)}"
     variables = _variables(root, clique, service)
     rank = (
@@ -43,6 +55,9 @@ def pod_manifest(
         if may_start:
             notes |= MAY_START
     tags = {**clique.labels, labels.CLIQUE: clique.name, labels.POD_INDEX: str(index)}
+    if backend := BACKENDS.get(spec["schedulerName"]):
+        marks = backend.pod_marks(tags.get(labels.GANG, ""), clique.name)
+        tags, notes = tags | marks.labels, notes | marks.annotations
     if is_edited(clique):
         # It matches no template, so the pod is outdated and is replaced once the clique has been restored.
         tags[labels.TEMPLATE_HASH] = "edited"

@@ -1,0 +1,126 @@
+"""Keeps KAI's Topology in line with each ClusterTopologyBinding, and says so in the binding's status."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import structlog
+
+from coppice.api import Json, names
+from coppice.api.kinds import KAI_TOPOLOGY, TOPOLOGY_BINDING
+from coppice.controller.actions import Note
+from coppice.controller.backends.kai import bound_topology
+from coppice.controller.conditions import Verdict, find_condition, merge_conditions
+from coppice.controller.records import Resource
+from coppice.controller.render.children import owner_reference
+from coppice.controller.surroundings import Surroundings
+from coppice.kube import errors
+from coppice.kube.backoff import backoff
+from coppice.kube.client import Client
+
+log = structlog.get_logger()
+
+_DRIFT = "SchedulerTopologyDrift"
+_IN_SYNC = Verdict(False, "InSync", "KAI's Topology has the binding's levels")
+
+
+class _Finding(NamedTuple):
+    verdict: Verdict
+    topology: str
+    generation: int = 0
+
+
+class Bindings:
+    """A cluster has a handful, so every change reviews them all."""
+
+    def __init__(
+        self, client: Client, around: Surroundings, record: Callable[[Resource, Note], None]
+    ) -> None:
+        self._client = client
+        self._around = around
+        self._record = record
+        self._stirred = asyncio.Event()
+
+    def stir(self) -> None:
+        self._stirred.set()
+
+    async def run(self) -> None:
+        """Runs until cancelled."""
+        failures = 0
+        while True:
+            self._stirred.clear()
+            failed = False
+            for binding in list(self._around.objects[TOPOLOGY_BINDING].values()):
+                try:
+                    if not binding.deleting:
+                        await self._report(binding, await self._mirror(binding))
+                except errors.ApiError as error:
+                    failed = True
+                    log.debug("binding not synced", name=binding.name, code=error.code)
+            failures = failures + 1 if failed else 0
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(backoff(failures, first=0.2, longest=30) if failed else None):
+                    await self._stirred.wait()
+
+    async def _mirror(self, binding: Resource) -> _Finding | None:
+        """None when KAI has nothing to do with the binding."""
+        theirs = bound_topology(binding)
+        name = theirs or binding.name
+        live = self._around.find(KAI_TOPOLOGY, name)
+        keys = [level["key"] for level in binding.spec.get("levels", ())]
+        agrees = live is not None and [each.get("nodeLabel") for each in live.spec.get("levels", ())] == keys
+        if theirs:
+            if live is None:
+                return _Finding(Verdict(None, "TopologyNotFound", f"KAI has no Topology named {name}"), name)
+            verdict = _IN_SYNC if agrees else Verdict(True, "Drift", f"Topology {name} has other levels")
+            return _Finding(verdict, name, live.generation)
+        if KAI_TOPOLOGY not in self._around.served:
+            return None
+        if live and not (live.owner and live.owner.uid == binding.uid):
+            message = f"Topology {name} is someone else's; name it in schedulerTopologyBindings to use it"
+            return _Finding(Verdict(True, "Drift", message), name)
+        spec = {"levels": [{"nodeLabel": key} for key in keys]}
+        try:
+            if live is None:
+                metadata = {"name": name, "ownerReferences": [owner_reference(binding)]}
+                await self._client.create(KAI_TOPOLOGY, "", {"metadata": metadata, "spec": spec})
+            elif not agrees:
+                await self._client.patch(
+                    KAI_TOPOLOGY, "", name, {"metadata": {"uid": live.uid}, "spec": spec}
+                )
+        except errors.Refused as error:
+            advice = " Delete it to have it made anew." if live else ""
+            return _Finding(Verdict(True, "Drift", f"Topology {name} was refused: {error}.{advice}"), name)
+        return _Finding(_IN_SYNC, name)
+
+    async def _report(self, binding: Resource, finding: _Finding | None) -> None:
+        verdict = finding.verdict if finding else None
+        status: Json = {"observedGeneration": binding.generation}
+        if conditions := merge_conditions(binding.status, {_DRIFT: verdict}, time.time(), binding.generation):
+            status["conditions"] = conditions
+        if finding:
+            status["schedulerTopologyStatuses"] = [_entry(finding)]
+        if status == binding.status:
+            return
+        body = {"metadata": {"name": binding.name, "resourceVersion": binding.version}, "status": status}
+        await self._client.replace(TOPOLOGY_BINDING, "", body, subresource="status")
+        if verdict and verdict.reason != find_condition(binding.status, _DRIFT).get("reason"):
+            in_sync = verdict is _IN_SYNC
+            reason = "TopologyInSync" if in_sync else "TopologyDriftDetected"
+            self._record(binding, Note(reason, verdict.message, warning=not in_sync))
+
+
+def _entry(finding: _Finding) -> Json:
+    entry = {
+        "schedulerName": names.KAI_SCHEDULER,
+        "topologyReference": finding.topology,
+        "inSync": finding.verdict is _IN_SYNC,
+        "message": finding.verdict.message,
+    }
+    return (
+        entry | {"schedulerBackendTopologyObservedGeneration": finding.generation}
+        if finding.generation
+        else entry
+    )
