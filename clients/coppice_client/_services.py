@@ -20,12 +20,15 @@ class Planner(Connection["planner_pb2_grpc.PlannerServiceAsyncStub"]):
     _STUB = planner_pb2_grpc.PlannerServiceStub
 
     async def validate(self, request: planner_pb2.ValidateRequest) -> planner_pb2.ValidateResponse:
+        """Every rule that the set breaks. An invalid set is an answer, not an error."""
         return await self._call(self._stub.Validate, request)
 
     async def layout(self, request: planner_pb2.LayoutRequest) -> planner_pb2.LayoutResponse:
+        """The set's gangs, groups and cliques, or else its violations."""
         return await self._call(self._stub.Layout, request)
 
     async def place(self, request: planner_pb2.PlaceRequest) -> planner_pb2.PlaceResponse:
+        """Nodes for each gang on the given snapshot, or why it does not fit. Nothing is reserved."""
         return await self._call(self._stub.Place, request)
 
 
@@ -38,11 +41,13 @@ class Controller(Connection["controller_pb2_grpc.ControllerServiceAsyncStub"]):
     async def list_workloads(
         self, request: controller_pb2.ListWorkloadsRequest
     ) -> controller_pb2.ListWorkloadsResponse:
+        """Sets with their counts. A standby fails with the reason NOT_READY."""
         return await self._call(self._stub.ListWorkloads, request)
 
     async def describe_workload(
         self, request: controller_pb2.DescribeWorkloadRequest
     ) -> controller_pb2.DescribeWorkloadResponse:
+        """One set down to its cliques. Fails with the reason WORKLOAD_NOT_FOUND if there is none."""
         return await self._call(self._stub.DescribeWorkload, request)
 
 
@@ -61,6 +66,7 @@ class Deleter(Connection["deleter_pb2_grpc.DeleterServiceAsyncStub"]):
     async def list_cascades(
         self, request: deleter_pb2.ListCascadesRequest
     ) -> deleter_pb2.ListCascadesResponse:
+        """The running and recent cascades of the replica that answers."""
         return await self._call(self._stub.ListCascades, request)
 
     async def delete_victims(
@@ -72,4 +78,5 @@ class Deleter(Connection["deleter_pb2_grpc.DeleterServiceAsyncStub"]):
     async def sweep(
         self, request: deleter_pb2.SweepRequest, *, timeout: float = 600
     ) -> deleter_pb2.SweepResponse:
+        """Deletes what has lost its owners, now, and nothing that is live."""
         return await self._call(self._stub.Sweep, request, timeout)

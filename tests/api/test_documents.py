@@ -4,6 +4,7 @@ import pytest
 
 from coppice.api import limits
 from coppice.api.documents import DocumentError, parse_documents, read_documents, read_value
+from coppice.api.yaml_values import to_yaml
 from coppice.sandbox.binaries import find
 from tests.support.commands import Command
 
@@ -67,6 +68,15 @@ async def test_yaml_means_what_it_means_to_kubectl():
     seen = json.loads((await kubectl("label", "--local", "-f", "-", "a=b", "-o", "json", stdin=text)).stdout)
     # As text, because True equals 1.
     assert json.dumps(objects(text)[0].value, sort_keys=True) == json.dumps(seen, sort_keys=True)
+
+
+def test_written_yaml_reads_back_the_same():
+    shared = {"texts": ["y", "N", "on", "~", "", "1e3", "123456789012e34", "0o17", "08", "12:30", "é\x1b"]}
+    value = OBJECT | {"first": shared, "second": shared, "n": [1, 0.5, True, None]}
+    text = to_yaml([value, value])
+    assert json.dumps([item.value for item in objects(text)]) == json.dumps([value, value])
+    assert text.isascii()
+    assert "&" not in text
 
 
 def test_lines_follow_fields_through_lists_and_aliases():

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from coppice.cli.completion import completion, prepare_completion
 from coppice.cli.bench import bench
+from coppice.cli.completion import completion, prepare_completion
 from coppice.cli.crds import crds
 from coppice.cli.delete import delete
 from coppice.cli.demo import demo
@@ -70,8 +70,8 @@ app.command()(crds)
 app.command()(serve)
 app.command()(sandbox)
 app.command()(demo)
-app.command()(bench)
-app.command()(soak)
+app.command(short_help="Time an operator on a large set.")(bench)
+app.command(short_help="Check safety under random changes and faults.")(soak)
 app.command()(completion)
 
 

@@ -72,13 +72,14 @@ class TreeView:
 
     def _lines(self, sets: list[LiveSet]) -> list[Text]:
         screen = self._console.height - 3 if self._console.is_terminal else _PIPE_HEIGHT
-        height = None if self._expand else max(screen // max(len(sets), 1), _LEAST_HEIGHT)
+        share = max(screen // max(len(sets), 1), 1)
         rows = [Row("NAME", "READY", "STATE", "DETAIL")]
         for live in sets:
             top = outline(live)
             if self._with_namespace:
                 top.name = f"{live.namespace}/{live.name}"
-            rows += map(self._printable, fold(top, height))
+            height = max(share, _LEAST_HEIGHT) if top.troubled else share
+            rows += map(self._printable, fold(top, None if self._expand else height))
         lines = []
         for name, ready, state, detail in aligned(rows):
             line = Text.assemble(name, ready, (state, _colour(state.strip())), detail, no_wrap=True)

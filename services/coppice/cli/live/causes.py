@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from coppice.api.kinds import POD_GANG_SET
 from coppice.cli.live.inventory import Clique, LiveSet
 from coppice.cli.live.pods import Pod, State
 from coppice.cli.output import counted, some_of
@@ -157,25 +156,13 @@ def controller_is_behind(live: LiveSet) -> Cause:
 
 def knock_on_effects(live: LiveSet) -> list[str]:
     """What waits in turn, and needs nothing done to it."""
-    gangs = live.by_gang()
-    needs_ready = live.root is not None and live.root.kind is POD_GANG_SET
-    open_gangs = {
-        name
-        for name, cliques in gangs.items()
-        if all(clique.available if needs_ready else clique.scheduled for clique in cliques)
-    }
-    behind_base = [
-        cliques[0]
-        for cliques in gangs.values()
-        if cliques[0].base_gang
-        and cliques[0].base_gang not in open_gangs
-        and not all(clique.scheduled for clique in cliques)
-    ]
     effects = []
-    if behind_base:
-        bases = some_of(list(dict.fromkeys(clique.base_gang for clique in behind_base)))
-        goal = "ready" if needs_ready else "scheduled"
-        effects.append(f"{counted(len(behind_base), 'scaled gang')}, for the base gang {bases} to be {goal}")
+    if live.behind_base:
+        bases = some_of(list(dict.fromkeys(live.behind_base.values())))
+        goal = "ready" if live.base_must_be_ready else "scheduled"
+        effects.append(
+            f"{counted(len(live.behind_base), 'scaled gang')}, for the base gang {bases} to be {goal}"
+        )
 
     held = {name: sum(pod.state is State.WAITING for pod in each.pods) for name, each in live.cliques.items()}
     awaited = dict.fromkeys(
@@ -186,6 +173,6 @@ def knock_on_effects(live: LiveSet) -> list[str]:
         if parent not in live.cliques or not live.cliques[parent].available
     )
     if awaited:
-        parents = some_of(sorted(awaited, key=lambda parent: bool(held.get(parent))), 2)
+        parents = some_of([parent for parent in awaited if not held.get(parent)] or list(awaited), 2)
         effects.append(f"{counted(sum(held.values()), 'pod')}, by start order, for {parents} to be ready")
     return effects

@@ -21,21 +21,29 @@ class Row(NamedTuple):
 
 
 def fold(top: Branch, height: int | None) -> list[Row]:
-    """Hides ready pods, then merges siblings that are alike, then cuts lists short, trouble last."""
+    """Hides ready pods, merges siblings that are alike, closes what is well and cuts lists, until it fits."""
     if height is None:
         return list(_rows(top))
-    for attempt in _ever_shorter(top):
-        if len(rows := list(islice(_rows(attempt), height + 1))) <= height:
-            break
-    return rows[:height]
+    attempts = (list(islice(_rows(attempt), height + 1)) for attempt in _ever_shorter(top))
+    return next(rows for rows in attempts if len(rows) <= height)
 
 
 def _ever_shorter(top: Branch) -> Iterator[Branch]:
     yield top
     yield (top := _without_ready_pods(top))
     yield (top := _merged([top]))
+    yield (top := _only_trouble_opened(top))
     for longest in (32, 16, 8, 6, 4, 3, 2, 1):
         yield _cut(top, longest)
+    yield replace(top, children=())
+
+
+def _only_trouble_opened(branch: Branch) -> Branch:
+    children = [
+        _only_trouble_opened(each) if each.troubled else replace(each, children=())
+        for each in branch.children
+    ]
+    return replace(branch, children=children)
 
 
 def _without_ready_pods(branch: Branch) -> Branch:
@@ -66,7 +74,7 @@ def _merged(alike: Sequence[Branch]) -> Branch:
 
 def _cut(branch: Branch, longest: int) -> Branch:
     children = list(branch.children)
-    if len(children) > longest + 1:
+    if len(children) > longest:
         children.sort(key=lambda child: not child.troubled)
         rest = children[longest:]
         troubled = sum(child.troubled for child in rest)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from coppice.api import Json, labels, names
-from coppice.api.kinds import CLIQUE, GANG, GROUP, SET_KINDS, Kind
+from coppice.api.kinds import CLIQUE, GANG, GROUP, POD_GANG_SET, SET_KINDS, Kind
 from coppice.cli.live.pods import Pod, State
 from coppice.controller.conditions import find_condition
 from coppice.controller.records import Resource
@@ -115,11 +115,33 @@ class LiveSet:
         )
         return condition if telling else {}
 
+    @cached_property
     def by_gang(self) -> dict[str, list[Clique]]:
         members = defaultdict(list)
         for clique in self.cliques.values():
             members[clique.gang].append(clique)
-        return members
+        return dict(members)
+
+    @property
+    def base_must_be_ready(self) -> bool:
+        """Otherwise scaled gangs wait only until it is scheduled."""
+        return self.root is not None and self.root.kind is POD_GANG_SET
+
+    @cached_property
+    def behind_base(self) -> dict[str, str]:
+        """The scaled gangs that wait for their base gang, and its name."""
+        passed = {
+            name
+            for name, cliques in self.by_gang.items()
+            if all(clique.available if self.base_must_be_ready else clique.scheduled for clique in cliques)
+        }
+        return {
+            clique.gang: clique.base_gang
+            for clique in self.cliques.values()
+            if clique.base_gang
+            and clique.base_gang not in passed
+            and any(pod.state is State.GATED for pod in clique.pods)
+        }
 
     @cached_property
     def available_replicas(self) -> int:

@@ -41,8 +41,10 @@ class Branch:
 
 
 def outline(live: LiveSet) -> Branch:
-    members = live.by_gang()
-    gangs = [_gang(live, name, members[name]) for name in sorted({*live.gangs, *members}, key=natural)]
+    members = live.by_gang
+    gangs = [
+        _gang(live, name, members.get(name, [])) for name in sorted({*live.gangs, *members}, key=natural)
+    ]
     idle = [
         Branch(group.kind.name, name, "Terminating" if group.deleting else "Idle")
         for name, group in live.groups.items()
@@ -87,8 +89,8 @@ def _gang(live: LiveSet, name: str, cliques: list[Clique]) -> Branch:
         state = "Pending"
         if hindrance := live.gang_hindrance(name):
             state, detail = hindrance.get("reason", state), hindrance.get("message", "")
-        elif cliques and (base := cliques[0].base_gang):
-            detail = f"after base gang {base}"
+        elif name in live.behind_base:
+            detail = f"waiting for base gang {live.behind_base[name]}"
     else:
         state = "Running" if all(clique.available for clique in cliques) else "Starting"
         domains = resource.status.get("domains", {}).values() if resource else ()

@@ -19,6 +19,8 @@ from coppice.kube.client import Client
 _KINDS = (POD, CLIQUE, GANG, GROUP, *SET_KINDS)
 _PAUSE_SECONDS = 0.5
 _RETRY_SECONDS = 2
+# Shorter than the silence that the client takes for a dead connection.
+_WATCH_SECONDS = 60
 
 
 class Reader:
@@ -108,7 +110,11 @@ class Reader:
         """Ends only with an error."""
         while True:
             async for change, item in self._client.watch(
-                kind, self._namespace, resource_version=self._versions[kind], **self._selectors(kind)
+                kind,
+                self._namespace,
+                resource_version=self._versions[kind],
+                seconds=_WATCH_SECONDS,
+                **self._selectors(kind),
             ):
                 self._versions[kind] = item["metadata"]["resourceVersion"]
                 if change == "DELETED":

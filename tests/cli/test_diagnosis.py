@@ -1,0 +1,48 @@
+"""The answers of `coppice why` that simulated nodes cannot bring about."""
+
+import pytest
+
+from coppice.cli.live.causes import Surroundings
+from coppice.cli.live.diagnosis import diagnose
+from tests.cli.objects import CRASHING, READY, container_status, running
+from tests.support.builders import clique, group, pod_clique_set
+
+SET = pod_clique_set("s", [clique("a", 2, 1), clique("b")], [group("g", ["b"], replicas=2)])
+LATER = 2e9
+PULLING = container_status(state={"waiting": {"reason": "ImagePullBackOff", "message": "no such tag"}})
+INIT_FAILED = {"initContainerStatuses": [{"name": "fetch", "state": {"terminated": {"exitCode": 3}}}]}
+EVICTED = {"phase": "Failed", "reason": "Evicted", "message": "low on memory"}
+
+CASES = {
+    "out-of-memory": ({"s-0-a-0": CRASHING}, "Crashing", "container main exited with code 137 (OOMKilled)"),
+    "image": ({"s-0-a-0": PULLING}, "CannotStart", "ImagePullBackOff: no such tag"),
+    "init-container": ({"s-0-a-0": INIT_FAILED}, "Crashing", "container fetch exited with code 3"),
+    "probe": ({"s-0-a-0": container_status(started=True)}, "NotReady", "readiness probe"),
+    "evicted": ({"s-0-a-0": EVICTED}, "Finished", "low on memory"),
+    "crash-before-slow-start": ({"s-0-a-0": {}, "s-0-a-1": CRASHING}, "Crashing", "s-0-a-1"),
+    "base-gang-before-scaled": ({"s-0-g-0-b-0": {}, "s-0-g-1-b-0": CRASHING}, "Starting", "s-0-g-0-b-0"),
+    "needed-before-spare": ({"s-0-a-0": CRASHING, "s-0-g-1-b-0": PULLING}, "CannotStart", "s-0-g-1-b-0"),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_root_cause(name):
+    statuses, reason, phrase = CASES[name]
+    cause = diagnose(running(SET, lambda pod: statuses.get(pod, READY)), Surroundings(0, {})).cause
+    assert (cause.reason, phrase in cause.message) == (reason, True), cause
+
+
+def test_a_suggested_command_is_safe_to_paste():
+    live = running(SET, lambda _: CRASHING)
+    step = diagnose(live, Surroundings(0, {}, ("--context=a b;c",))).cause.next_step
+    assert step.endswith("kubectl '--context=a b;c' -n ns logs s-0-a-0 -c main --previous")
+
+
+def test_a_pod_is_stuck_only_after_its_grace_period():
+    def terminate(item):
+        if item["metadata"]["name"] == "s-0-a-0":
+            item["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:30Z"
+
+    live = running(SET, edit=terminate)
+    reasons = [diagnose(live, Surroundings(now, {})).cause.reason for now in (0, LATER)]
+    assert reasons == ["PodsMissing", "StuckTerminating"]
