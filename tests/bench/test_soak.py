@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from coppice.api.kinds import POD
+from coppice.api.kinds import POD, SERVICE
 from coppice.sandbox.soak.growth import growth_of
 from coppice.sandbox.soak.model import Slot
 from coppice.sandbox.soak.run import Soak
@@ -29,7 +29,9 @@ def witness_of(*shapes):
     return witness
 
 
-async def test_a_short_soak_finds_nothing(no_services, cluster, namespace):
+async def test_a_short_soak_finds_nothing(no_services, cluster, kube, namespace):
+    # As in the default namespace, where the command runs.
+    await kube.create(SERVICE, namespace, {"metadata": {"name": "kubernetes"}, "spec": {"clusterIP": "None"}})
     report = await Soak(cluster.sandbox, namespace, seed=1, note=print).run(10)
     assert report.findings == []
     assert min(report.changes, report.pods_deleted, report.kills, report.faults) > 0

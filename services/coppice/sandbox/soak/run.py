@@ -23,6 +23,8 @@ NODES = 20
 # The first is never changed.
 _SETS = ("still", "ash", "birch", "cedar", "elm", "fir")
 _KINDS = (kinds.POD_CLIQUE_SET, kinds.GROUP, kinds.CLIQUE, kinds.GANG, kinds.SERVICE, kinds.POD)
+# The default namespace has a Service of the cluster's own.
+_NOT_BUILT_IN = "metadata.name!=kubernetes"
 _SAMPLE_SECONDS = 0.25
 
 
@@ -62,7 +64,14 @@ class Soak:
             try:
                 async with asyncio.TaskGroup() as tasks:
                     informers = [
-                        Informer(kube, kind, partial(seen, kind), witness.observe, namespace=self._namespace)
+                        Informer(
+                            kube,
+                            kind,
+                            partial(seen, kind),
+                            witness.observe,
+                            namespace=self._namespace,
+                            fields=_NOT_BUILT_IN,
+                        )
                         for kind in _KINDS
                     ]
                     watches = [tasks.create_task(informer.run()) for informer in informers]
