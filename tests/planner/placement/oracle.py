@@ -1,6 +1,6 @@
 """Small random cases, a checker and a brute-force search that share no logic with the planner.
 
-`python -m tests.planner.placement.oracle 10000` prints how often the planner misses a placement.
+`python -m tests.planner.placement.oracle 5000` prints how often the planner misses a placement.
 """
 
 import random
