@@ -9,7 +9,7 @@ from functools import partial
 import orjson
 
 from coppice.api.kinds import POD, POD_CLIQUE_SET
-from coppice.controller import changes, planning
+from coppice.controller import changes, planning, ripples
 from coppice.controller.actions import Create, Patch, Remove, RestartCliques, WriteStatus, subject_of
 from coppice.controller.agenda import Problem
 from coppice.controller.reconcile import reconcile
@@ -132,7 +132,7 @@ class Controller:
         except errors.ApiError as error:
             yield
             agenda.fail(task, action, Problem(str(error), isinstance(error, errors.Refused)), self.store.now)
-            changes.mark_set_status(self.workload, self.store.now)
+            ripples.mark_set_status(self.workload, self.store.now)
         else:
             self._awaited.append((is_shown, task, action))
             self._report_successes()

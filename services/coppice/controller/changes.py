@@ -1,21 +1,20 @@
 """Folds each event into its workload, and marks the few decisions that it can affect."""
 
-import math
 from collections.abc import Iterable
 
 from coppice.api import labels
 from coppice.api.kinds import CLIQUE, GANG, GROUP, HPA, RESOURCE_CLAIM, SERVICE, Kind
 from coppice.controller.actions import subject_of
-from coppice.controller.admission.state import Ticket
 from coppice.controller.agenda import Concern, Task
 from coppice.controller.backends import BACKENDS, POD_GROUP_KINDS
 from coppice.controller.conditions import find_condition
-from coppice.controller.counts import NOTHING, Clique, Place, Tally
-from coppice.controller.decisions import claims, finalizers, quorum
+from coppice.controller.counts import Clique
+from coppice.controller.decisions import claims, finalizers
 from coppice.controller.decisions.recovery import breached_since
 from coppice.controller.decisions.updates import Update
 from coppice.controller.plan import Plan
 from coppice.controller.records import Pod, Resource, number
+from coppice.controller.ripples import mark_paced, mark_set_status, post
 from coppice.controller.takeover import GROVE_FINALIZERS
 from coppice.controller.traits import Traits
 from coppice.controller.workload import Answer, Exits, Workload
@@ -44,7 +43,7 @@ def set_changed(workload: Workload, old: Resource | None, new: Resource | None, 
         workload.sets.values(), key=lambda each: _seniority(each, before), default=None
     )
     for kind in workload.sets:
-        _mark_paced(workload, Concern.SET_STATUS, kind.name, now)
+        mark_paced(workload, Concern.SET_STATUS, kind.name, now)
 
     if not (root and before and (root.uid, root.generation) == (before.uid, before.generation)):
         workload.traits = Traits.of(root) if root else Traits()
@@ -78,7 +77,7 @@ def surroundings_changed(workload: Workload, now: float) -> None:
 def admission_answered(workload: Workload, gang: str, now: float) -> None:
     workload.agenda.mark(Concern.GATES, gang)
     workload.agenda.mark(Concern.STRANDED, gang)
-    _mark_paced(workload, Concern.GANG_STATUS, gang, now)
+    mark_paced(workload, Concern.GANG_STATUS, gang, now)
     mark_set_status(workload, now)
 
 
@@ -133,10 +132,10 @@ def _planned_child_changed(
     kind, name, agenda = child.kind, child.name, workload.agenda
     _mark_finalizers(workload, new)
     if kind in _STATUS_CONCERNS:
-        _mark_paced(workload, _STATUS_CONCERNS[kind], name, now)
+        mark_paced(workload, _STATUS_CONCERNS[kind], name, now)
     if not (old and new and _same_but_for_status(old, new)):
         if kind is GANG and new and workload.owned(kind, name):
-            _mark_paced(workload, Concern.GANG, name, now)
+            mark_paced(workload, Concern.GANG, name, now)
         else:
             agenda.mark(_CONCERNS[kind], name)
         if kind is GANG and workload.traits.scheduler in BACKENDS:
@@ -179,7 +178,7 @@ def pod_changed(workload: Workload, old: Pod | None, new: Pod | None, now: float
         streak = last.streak if last and now - last.at < _STREAK_SECONDS else 0
         workload.exits[clique.name, pod.index] = Exits(streak + 1, now)
     clique.set_pod(pod.name, new)
-    _post(workload, clique, now)
+    post(workload, clique, now)
 
 
 def answered(workload: Workload, answer: Answer, plan: Plan | None, now: float) -> None:
@@ -246,10 +245,10 @@ def _mark_update_moved(workload: Workload, plan: Plan, old: Update, new: Update,
         workload.agenda.mark(Concern.ROLLOUT, str(replica))
         workload.agenda.mark(Concern.RECOVERY, str(replica))
         for group in plan.groups_of.get(replica, ()):
-            _mark_paced(workload, Concern.GROUP_STATUS, group, now)
+            mark_paced(workload, Concern.GROUP_STATUS, group, now)
         for clique in workload.index.replica(replica).cliques:
             workload.agenda.mark(Concern.CLIQUE, clique)
-            _mark_paced(workload, Concern.CLIQUE_STATUS, clique, now)
+            mark_paced(workload, Concern.CLIQUE_STATUS, clique, now)
 
 
 def _seniority(candidate: Resource, incumbent: Resource | None) -> tuple[object, ...]:
@@ -291,7 +290,7 @@ def _review(workload: Workload, groups: Iterable[str], cliques: Iterable[str], n
         clique.set_resource(resource, workload.target_hash(resource) if resource else "")
         if resource and breached_since(clique):
             workload.broken[resource.index(labels.SET_REPLICA)].add(name)
-        _post(workload, clique, now)
+        post(workload, clique, now)
 
 
 def _review_scale(workload: Workload, kind: Kind, name: str) -> None:
@@ -307,104 +306,3 @@ def _review_scale(workload: Workload, kind: Kind, name: str) -> None:
             del workload.scaled[kind][name]
         else:
             workload.scaled[kind][name] = scaled
-
-
-def _post(workload: Workload, clique: Clique, now: float) -> None:
-    before = workload.index.posted(clique.name)
-    workload.index.post(clique)
-    after = workload.index.posted(clique.name)
-    if after:
-        _mark_own_tasks(workload, clique, after[1], now)
-    elif not clique.pods:
-        del workload.cliques[clique.name]
-    if before and (after is None or after[0] != before[0]):
-        _mark_above(workload, before[0], before[1], NOTHING, now)
-        before = None
-    if after:
-        _mark_above(workload, after[0], before[1] if before else NOTHING, after[1], now)
-
-
-def _mark_own_tasks(workload: Workload, clique: Clique, tally: Tally, now: float) -> None:
-    if tally.created < tally.desired:
-        workload.agenda.mark(Concern.PODS, clique.name)
-    if clique.leaving or clique.finished:
-        workload.agenda.mark(Concern.SURPLUS_PODS, clique.name)
-    _mark_paced(workload, Concern.CLIQUE_STATUS, clique.name, now)
-
-
-def _mark_above(workload: Workload, place: Place, old: Tally, new: Tally, now: float) -> None:
-    agenda, index = workload.agenda, workload.index
-    gang = index.gang(place.gang).tally
-    if workload.broken.get(place.set_replica):
-        agenda.mark(Concern.RECOVERY, str(place.set_replica))
-    if index.replica(place.set_replica).tally.outdated:
-        agenda.mark(Concern.ROLLOUT, str(place.set_replica))
-    if gang.gated:
-        agenda.mark(Concern.GATES, place.gang)
-    if old == new:
-        return
-    _follow_admission(workload, place.gang, old, new, now)
-
-    if (old.created, old.leaving, old.desired, old.cliques) != (
-        new.created,
-        new.leaving,
-        new.desired,
-        new.cliques,
-    ):
-        # The first release waits for the PodGang's references; later changes can be gathered.
-        if gang.gated == gang.desired:
-            agenda.mark(Concern.GANG, place.gang)
-        else:
-            _mark_paced(workload, Concern.GANG, place.gang, now)
-    quorum_moved = (old.scheduled, old.available, old.cliques) != (new.scheduled, new.available, new.cliques)
-    if quorum_moved and not place.base_gang and gang.scheduled == gang.cliques:
-        for waiting in _scaled_gangs_with_gates(workload, place):
-            agenda.mark(Concern.GATES, waiting)
-    if gang.unstarted and (new.available > old.available or new.unstarted > old.unstarted):
-        agenda.mark(Concern.START_ORDER, place.gang)
-    if place.group:
-        _mark_paced(workload, Concern.GROUP_STATUS, place.group, now)
-        if old.outdated and not new.outdated:
-            for member in index.unit(place.group, place.group_replica).cliques:
-                agenda.mark(Concern.CLIQUE, member)
-    _mark_paced(workload, Concern.GANG_STATUS, place.gang, now)
-    mark_set_status(workload, now)
-
-
-def _follow_admission(workload: Workload, name: str, old: Tally, new: Tally, now: float) -> None:
-    gang = workload.index.gang(name).tally
-    if not gang.cliques:
-        workload.tickets.pop(name, None)
-        return
-    ticket = workload.tickets.get(name) or workload.tickets.setdefault(name, Ticket())
-    was_stuck = gang.unschedulable or old.unschedulable or ticket.obstacle
-    overdue = now >= ticket.progress_at + workload.surroundings.config.bind_deadline
-    if new.created < old.created and was_stuck and overdue:
-        ticket.strandings += 1
-    newly_stuck = gang.unschedulable and gang.unschedulable == new.unschedulable - old.unschedulable
-    if newly_stuck or (old.created, old.gated, old.assigned) != (new.created, new.gated, new.assigned):
-        ticket.progress_at = now
-    if gang.desired and quorum.is_scheduled(workload, name):
-        ticket.bound = True
-        if new.assigned > old.assigned and gang.assigned + gang.gated == gang.created:
-            ticket.strandings = 0
-    if not gang.gated:
-        ticket.obstacle = None
-    if gang.unschedulable or ticket.obstacle:
-        workload.agenda.mark(Concern.STRANDED, name)
-
-
-def _scaled_gangs_with_gates(workload: Workload, base: Place) -> set[str]:
-    gated = workload.index.replica(base.set_replica).gated.values()
-    return {clique.resource.labels.get(labels.GANG, "") for clique in gated if clique.resource}
-
-
-def mark_set_status(workload: Workload, now: float) -> None:
-    if workload.root:
-        _mark_paced(workload, Concern.SET_STATUS, workload.root.kind.name, now)
-
-
-def _mark_paced(workload: Workload, concern: Concern, name: str, now: float) -> None:
-    # On a grid, so that changes which came close together are written in one batch.
-    pace = workload.pace
-    workload.agenda.mark_at(Task(concern, name), math.ceil(now / pace + 0.5) * pace)

@@ -22,10 +22,10 @@ from coppice.controller.agenda import Problem, Task
 from coppice.controller.apply import SKIPPED, Applier
 from coppice.controller.bindings import Bindings
 from coppice.controller.caches import Caches, Listeners
-from coppice.controller.changes import mark_set_status
 from coppice.controller.events import Recorder
 from coppice.controller.planning import keep_planned, needs_layout
 from coppice.controller.reconcile import reconcile
+from coppice.controller.ripples import mark_set_status
 from coppice.controller.tracing import ChangeTrace
 from coppice.controller.workload import Workload
 from coppice.kube.client import Client

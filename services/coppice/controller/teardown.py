@@ -9,8 +9,8 @@ import structlog
 
 from coppice.api import Json
 from coppice.api.kinds import CLIQUE, GROUP, SET_KINDS
-from coppice.controller.changes import mark_set_status
 from coppice.controller.records import Owner
+from coppice.controller.ripples import mark_set_status
 from coppice.controller.workload import Workload
 from coppice.kube.backoff import backoff
 from coppice_client import CallError, Deleter
