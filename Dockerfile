@@ -22,6 +22,8 @@ USER 65532:65532
 ENTRYPOINT ["sh", "/src/tilt/supervise.sh", "coppice"]
 
 FROM ${BASE}
+# The official images leave out the standard library's bytecode, and every start would compile it again.
+RUN python3 -m compileall -q -x '/(tests?|site-packages)/' "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 COPY --from=build /opt/coppice /opt/coppice
 ENV PATH=/opt/coppice/bin:$PATH PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1
 # A number, so that the kubelet can check runAsNonRoot.
