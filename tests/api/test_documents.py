@@ -108,6 +108,7 @@ UNREADABLE = {
     "control-character": (HEAD + "a: é\x1b", "f:3: the control character U+001B"),
     "latin-1-value": (HEAD.encode() + b"a: caf\xe9", "f:3: the text is not valid Unicode"),
     "utf-16-without-bom": (HEAD.encode("utf-16-le"), "f:1: found a NUL byte"),
+    "documents-with-cr": (f"{HEAD}---\n{HEAD}".replace("\n", "\r"), "f:3: lines end in a bare CR"),
     "utf-32": (HEAD.encode("utf-32"), "f:1: the file is UTF-32"),
     "no-object": (HEAD + "---\n- a", "f:4: expected an object"),
     "no-kind": ("apiVersion: v1", "f:1: the object has no kind"),

@@ -32,7 +32,8 @@ def metadata(name, owner=None, tags=None, notes=None):
 def running(manifest, status_of=lambda pod: READY, edit=lambda item: None):
     """`status_of` gets a pod's name, and `edit` may change any clique or pod."""
     name, layout = manifest["metadata"]["name"], lay_out(manifest, {}, {}).layout
-    accepted = {"conditions": [{"type": "Accepted", "status": "True", "observedGeneration": 1}]}
+    seen = {"observedGeneration": 1}
+    accepted = {**seen, "conditions": [{"type": "Accepted", "status": "True", **seen}]}
     items = [trim_resource(POD_CLIQUE_SET, manifest | {"metadata": metadata(name), "status": accepted})]
     for group in layout.groups:
         template = layout.group_templates[group.template]

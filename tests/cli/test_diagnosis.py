@@ -46,3 +46,23 @@ def test_a_pod_is_stuck_only_after_its_grace_period():
     live = running(SET, edit=terminate)
     reasons = [diagnose(live, Surroundings(now, {})).cause.reason for now in (0, LATER)]
     assert reasons == ["PodsMissing", "StuckTerminating"]
+
+
+def test_a_fault_elsewhere_does_not_hide_the_crash_that_makes_it_unavailable():
+    live = running(SET, lambda pod: CRASHING if pod == "s-0-g-0-b-0" else READY)
+    live.root.status["lastErrors"] = [{"description": "exceeded quota: small"}]
+    live.cliques["s-0-g-1-b"].pods.clear()
+    assert diagnose(live, Surroundings(0, {})).cause.reason == "Crashing"
+    live.condition("Accepted").update(status="False", reason="Invalid", message="spec.x: no")
+    cause = diagnose(live, Surroundings(0, {})).cause
+    assert (cause.reason, cause.message.endswith("also, its spec was refused: spec.x: no")) == (
+        "Crashing",
+        True,
+    )
+
+
+def test_a_spec_that_has_not_reached_the_cliques_is_not_up_to_date():
+    live = running(SET)
+    assert diagnose(live, Surroundings(0, {})).cause is None
+    del live.root.status["observedGeneration"]
+    assert diagnose(live, Surroundings(0, {})).summary.startswith("is not updated")

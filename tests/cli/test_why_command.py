@@ -48,6 +48,26 @@ async def test_quota_and_an_invalid_spec(operator, user, kube, why):
     await why("bad", "Invalid", "its spec was refused: spec.template.cliques[")
 
 
+async def test_no_room_and_what_else_holds_a_gang(operator, user, cluster, why, cli):
+    worker = clique("w", 3, 2, gpus=8, pod_spec={"nodeSelector": {"test": "few"}})
+    await cluster.add_node("few-0", labels={"test": "few"})
+    await user.apply(pod_clique_set("s", [worker], [group("g", ["w"], replicas=2)]))
+    waiting = "Waiting:  1 scaled gang, for the base gang s-0 to be scheduled"
+    await why("s", "NoRoom", "is not available", "no room for gang s-0: ", "nvidia.com/gpu", waiting)
+    gangs = json.loads((await cli("tree", "s", "-o", "json")).stdout)["sets"][0]["children"]
+    assert [gang["state"] for gang in gangs] == ["NoRoom", "Pending"]
+    assert gangs[1]["detail"] == "waiting for base gang s-0"
+    for number in range(1, 5):
+        await cluster.add_node(f"few-{number}", labels={"test": "few"})
+    await why("s", "NoRoom", "is available, but not whole: 1 of 1 replica available, 5 of 6 pods ready")
+
+    constraint = {"topologyName": "absent", "pack": {"required": "rack"}}
+    await user.apply(pod_clique_set("packed", [clique("a")], topologyConstraint=constraint))
+    await user.apply(pod_clique_set("batch", [clique("a", pod_spec={"schedulerName": "volcano"})]))
+    await why("packed", "TopologyLevelsUnavailable", "no ClusterTopologyBinding named absent")
+    await why("batch", "SchedulerNotInstalled", "volcano cannot run it")
+
+
 async def test_updates_that_do_not_finish(operator, user, why):
     manifest = pod_clique_set("s", [clique("a", 2, 1, rollingUpdate={"progressDeadline": "1s"})])
     await user.run(manifest, 2)

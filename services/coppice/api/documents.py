@@ -117,6 +117,9 @@ def _parse(data: bytes, unique_keys: bool) -> list[Node]:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise Fault(line, "found a NUL byte: the file is binary, or UTF-16 without a byte order mark")
+    if separator := re.search(r"\r---\r(?!\n)", text):
+        line = text.count("\r", 0, separator.end())
+        raise Fault(line, "lines end in a bare CR, so kubectl would stop at this ---; save it with LF")
     if damaged or not text.lstrip().startswith("{"):
         return YamlReader(text, damaged, unique_keys=unique_keys).documents()
     try:

@@ -55,11 +55,11 @@ def plan(
     if output is not Format.TEXT:
         print_data({"sets": reports}, output)
     else:
-        for document, report in zip(documents, reports, strict=True):
+        for report in reports:
             if report["valid"]:
                 show(report)
             else:
-                print_violations(document.source, report)
+                print_violations(report)
     if not all(report["valid"] for report in reports):
         raise typer.Exit(1)
     if diff and any(map(disrupts, reports)):

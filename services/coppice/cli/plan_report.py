@@ -21,7 +21,12 @@ def report_layout(document: Document) -> Json:
 
 def verdict(document: Document, violations: Iterable[Violation]) -> Json:
     located = [
-        {"field": each.field, "line": document.line(each.field), "message": each.message}
+        {
+            "field": each.field,
+            "file": document.source,
+            "line": document.line(each.field),
+            "message": each.message,
+        }
         for each in violations
     ]
     return {
@@ -36,10 +41,12 @@ def title(report: Json) -> str:
     return f"{report['kind'][:63]} {report['name'][:63]}".strip(" ")
 
 
-def print_violations(source: str, report: Json) -> None:
+def print_violations(report: Json) -> None:
     lines = [f"error: {title(report)} is invalid"]
     for each in report["violations"]:
-        lines.append(": ".join(filter(None, (f"{source}:{each['line']}", each["field"], each["message"]))))
+        lines.append(
+            ": ".join(filter(None, (f"{each['file']}:{each['line']}", each["field"], each["message"])))
+        )
     print(*map(as_line, lines), sep="\n", file=sys.stderr)
 
 

@@ -6,25 +6,20 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from coppice.api import Json
 from coppice.cli.live.inventory import Clique, LiveSet
 from coppice.cli.live.pods import Pod, State
 from coppice.cli.output import counted, some_of
 
-CHECK_CONTROLLER = (
-    "see that the controller runs, and read its log: kubectl get lease -A | grep coppice-controller"
-)
+CHECK_CONTROLLER = "see that the controller runs, and read its log"
+CHECK_PLANNER = "see that the planner runs, and read its log"
+_IF_IT_LASTS = f"wait; if it lasts, {CHECK_CONTROLLER}"
 
 # Causes come before what they cause.
 _ORDER = (
-    *(
-        "QuotaExceeded",
-        "CreationFailed",
-        "TopologyLevelsUnavailable",
-        "SchedulerNotInstalled",
-        "NodeUnreachable",
-    ),
-    *("Crashing", "CannotStart", "NoRoom", "Unschedulable", "HeldByOtherGate", "NotReady", "Finished"),
-    *("PodsMissing", "Pending", "Starting"),
+    *("QuotaExceeded", "WriteFailed", "TopologyLevelsUnavailable", "SchedulerNotInstalled"),
+    *("NodeUnreachable", "Crashing", "CannotStart", "NoRoom", "Unschedulable", "HeldByOtherGate"),
+    *("NotReady", "Finished", "PodsMissing", "Pending", "Starting"),
 )
 
 
@@ -54,23 +49,28 @@ def root_cause(live: LiveSet, around: Surroundings) -> Cause | None:
     cliques = list(live.cliques.values())
     vital = [clique for clique in cliques if not (clique.available or clique.base_gang)]
     short = [clique for clique in cliques if not clique.available]
+    refusal = next(_refusals(live, around), None)
+    if refusal and not (live.available or vital):
+        return refusal  # What is needed does not even exist.
     for suspects in (vital, short, cliques):
         if causes := list(_causes(live, suspects, around)):
-            return min(
-                causes, key=lambda cause: _ORDER.index(cause.reason if cause.reason in _ORDER else "NoRoom")
-            )
-    return None
+            return min(causes, key=_rank)
+    return refusal if live.missing_cliques else None
+
+
+def _rank(cause: Cause) -> int:
+    """Any other reason is why a gang is held."""
+    return _ORDER.index(cause.reason if cause.reason in _ORDER else "NoRoom")
 
 
 def _causes(live: LiveSet, cliques: list[Clique], around: Surroundings) -> Iterator[Cause]:
     incomplete = [clique.name for clique in cliques if len(clique.live) < clique.resource.replicas]
-    if incomplete or live.missing_cliques or not any(clique.pods for clique in cliques):
+    gated = dict.fromkeys(each.gang for each in cliques if any(pod.state is State.GATED for pod in each.pods))
+    if incomplete or any(not (live.obstacle(gang) or gang in live.behind_base) for gang in gated):
         yield from _refusals(live, around)
     if incomplete:
-        yield Cause("PodsMissing", f"{some_of(incomplete)}: some pods have not been created", _if_it_lasts())
-    gated = (clique.gang for clique in cliques if any(pod.state is State.GATED for pod in clique.pods))
-    for gang in dict.fromkeys(gated):
-        yield from _gang_causes(live, gang, around)
+        yield Cause("PodsMissing", f"{some_of(incomplete)}: some pods have not been created", _IF_IT_LASTS)
+    yield from (_held(gang, obstacle, around) for gang in gated if (obstacle := live.obstacle(gang)))
     by_state: dict[tuple[State, bool], list[Pod]] = defaultdict(list)
     for clique in cliques:
         for pod in clique.pods:
@@ -88,22 +88,22 @@ def _refusals(live: LiveSet, around: Surroundings) -> Iterator[Cause]:
             look = around.kubectl(live.namespace, "describe", "resourcequota")
             yield Cause("QuotaExceeded", message, f"raise the quota, or fit the set to it: {look}")
         else:
-            yield Cause("CreationFailed", message, "fix what the API server objects to; Coppice keeps trying")
+            yield Cause("WriteFailed", message, "fix what the API server objects to; Coppice keeps trying")
 
 
-def _gang_causes(live: LiveSet, gang: str, around: Surroundings) -> Iterator[Cause]:
-    if (topology := live.condition("TopologyLevelsUnavailable")).get("status") == "True":
-        look = around.kubectl("", "get", "clustertopologybindings", "-o", "yaml")
-        step = f"create the ClusterTopologyBinding, or add the level to it: {look}"
-        yield Cause("TopologyLevelsUnavailable", topology.get("message", ""), step)
-    hindrance = live.gang_hindrance(gang)
-    reason, message = hindrance.get("reason", ""), hindrance.get("message", "")
+def _held(gang: str, obstacle: Json, around: Surroundings) -> Cause:
+    reason, message = obstacle.get("reason", ""), obstacle.get("message", "")
     if reason == "NoRoom":
-        step = "add nodes, free some, or ask for less; the gang starts by itself once it fits"
-        yield Cause(reason, f"there is no room for gang {gang}: {message}", step)
+        step = "add nodes, free some, or ask for less; its pods start by themselves once they fit"
+        return Cause(reason, f"no room for gang {gang}: {message}", step)
+    if "Topology" in reason:
+        reason, look = "TopologyLevelsUnavailable", around.kubectl("", "get", "clustertopologybindings")
+        step = f"create the ClusterTopologyBinding, or add the level to it: {look}"
     elif reason == "SchedulerNotInstalled":
-        step = "install the scheduler that the pods name, or create its queue; the gang then starts by itself"
-        yield Cause(reason, f"gang {gang} cannot be handed to its scheduler: {message}", step)
+        step = "install the scheduler that the pods name, or create its queue"
+    else:
+        step = CHECK_PLANNER
+    return Cause(reason, f"gang {gang} is held back: {message}", step)
 
 
 def _pod_cause(pods: list[Pod], around: Surroundings) -> Cause | None:
@@ -142,16 +142,12 @@ def lost_node(pod: Pod, lead: str, around: Surroundings) -> Cause:
     )
 
 
-def _if_it_lasts() -> str:
-    return f"wait; if it lasts, {CHECK_CONTROLLER}"
-
-
 def controller_is_behind(live: LiveSet) -> Cause:
     """For when the objects show nothing wrong but that the controller has yet to act."""
     scheduled = live.condition("Scheduled")
     if scheduled.get("status") == "False":
-        return Cause(scheduled.get("reason", ""), scheduled.get("message", ""), _if_it_lasts())
-    return Cause("ControllerBehind", "the controller has yet to take its next step", _if_it_lasts())
+        return Cause(scheduled.get("reason", ""), scheduled.get("message", ""), _IF_IT_LASTS)
+    return Cause("ControllerBehind", "the controller has yet to take its next step", _IF_IT_LASTS)
 
 
 def knock_on_effects(live: LiveSet) -> list[str]:

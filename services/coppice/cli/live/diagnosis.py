@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 from coppice.api import Json, labels
 from coppice.cli.live import causes, leftovers
-from coppice.cli.live.causes import CHECK_CONTROLLER, Cause, Surroundings
+from coppice.cli.live.causes import CHECK_CONTROLLER, CHECK_PLANNER, Cause, Surroundings
 from coppice.cli.live.inventory import LiveSet
 from coppice.cli.live.pods import Pod, State
 from coppice.cli.output import counted
 from coppice.controller.records import Resource
 
 _MOST_NODES = 10
+# These pass by themselves, given a controller that has accepted the spec.
+_PASSING = ("PodsMissing", "Pending", "Starting", "Finished")
 
 
 class Answer(NamedTuple):
@@ -51,18 +53,18 @@ def diagnose(live: LiveSet, around: Surroundings) -> Answer:
         f"{live.available_replicas} of {counted(root.replicas, 'replica')} available, "
         f"{live.ready:,} of {counted(live.desired, 'pod')} ready"
     )
-    available = live.available_replicas >= root.replicas
-    whole = available and live.ready >= live.desired and not live.missing_cliques
     updating = live.condition("UpdateInProgress").get("status", "False") != "False"
-
-    if cause := _not_accepted(live, root):
-        return Answer(f"is not {'updated' if available else 'available'}: {counts}", cause)
     cause = causes.root_cause(live, around)
+    if unaccepted := _not_accepted(live, root):
+        if not live.available and cause and cause.reason not in _PASSING:
+            unaccepted = cause._replace(message=f"{cause.message}; also, {unaccepted.message}")
+        return Answer(f"is not {'updated' if live.available else 'available'}: {counts}", unaccepted)
+
     blocker = next(leftovers.stuck(live, around), None)
     if blocker and cause and cause.reason == "PodsMissing":
         cause = blocker
-    if not available or not (whole or updating):
-        state = "is available, but not whole" if available else "is not available"
+    if not live.available or not (live.whole or updating):
+        state = "is available, but not whole" if live.available else "is not available"
         cause = cause or blocker or causes.controller_is_behind(live)
         return Answer(f"{state}: {counts}", cause, causes.knock_on_effects(live))
     if cause := _not_updated(live, root, cause, updating, around):
@@ -99,7 +101,7 @@ def _not_accepted(live: LiveSet, root: Resource) -> Cause | None:
         step = "fix it and apply again; running pods are left alone meanwhile"
         return Cause(reason, f"its spec was refused: {message}", step)
     if accepted.get("status") != "True":
-        return Cause(reason, message, "see that the planner runs, and read its log")
+        return Cause(reason, message, CHECK_PLANNER)
     return None
 
 
@@ -115,7 +117,8 @@ def _not_updated(
         command = around.kubectl(live.namespace, "delete", "pod", outdated[0].name)
         return Cause("OnDelete", message, f"delete each when it suits you, starting with: {command}")
     if not (updating or outdated):
-        return None
+        applied = root.status.get("observedGeneration") == root.generation
+        return None if applied else causes.controller_is_behind(live)
     if cause:
         stalled = live.condition("UpdateInProgress").get("reason") == "ProgressDeadlineExceeded"
         lead = "the update is past its progressDeadline" if stalled else "the update waits for its pods"

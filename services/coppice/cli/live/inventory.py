@@ -87,6 +87,14 @@ class LiveSet:
         return {"kind": self.kind, "namespace": self.namespace, "name": self.name}
 
     @property
+    def available(self) -> bool:
+        return self.root is not None and self.available_replicas >= self.root.replicas
+
+    @property
+    def whole(self) -> bool:
+        return self.available and self.ready >= self.desired and not self.missing_cliques
+
+    @property
     def pods(self) -> list[Pod]:
         return [pod for clique in self.cliques.values() for pod in clique.pods]
 
@@ -107,13 +115,10 @@ class LiveSet:
     def condition(self, kind: str) -> Json:
         return find_condition(self.root.status, kind) if self.root else {}
 
-    def gang_hindrance(self, name: str) -> Json:
-        """The gang's Scheduled condition, if it says more than that pods are not bound."""
-        condition = find_condition(self.gangs[name].status, "Scheduled") if name in self.gangs else {}
-        telling = (
-            condition.get("status") == "False" and condition.get("reason") != "InsufficientScheduledPods"
-        )
-        return condition if telling else {}
+    def obstacle(self, gang: str) -> Json:
+        """The gang's Held condition, which says why the controller keeps pods gated. Empty if it has none."""
+        held = find_condition(self.gangs[gang].status, "Held") if gang in self.gangs else {}
+        return held if held.get("status") == "True" else {}
 
     @cached_property
     def by_gang(self) -> dict[str, list[Clique]]:

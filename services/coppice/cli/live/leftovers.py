@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from coppice.api.kinds import CLIQUE, GANG, GROUP, POD, SET_KINDS
 from coppice.cli.live.causes import Cause, Surroundings, lost_node
 from coppice.cli.live.inventory import Item, LiveSet, kind_name
 from coppice.cli.live.pods import Pod
@@ -12,6 +13,7 @@ from coppice.controller.records import Resource
 _OWN_FINALIZERS = ("foregroundDeletion", "orphan")
 # How long after its grace period a pod is taken for stuck.
 _LATE_SECONDS = 30
+_READ_KINDS = frozenset(kind.name for kind in (POD, CLIQUE, GANG, GROUP, *SET_KINDS))
 
 
 def stuck(live: LiveSet, around: Surroundings) -> Iterator[Cause]:
@@ -28,8 +30,8 @@ def stuck(live: LiveSet, around: Surroundings) -> Iterator[Cause]:
     for item in items:
         yield from _finalizers(item, around)
     for blocker in reported:
-        # Those on the kinds that we read have been found above, or are gone.
-        if blocker.get("reason") == "Finalizer" and not blocker.get("kind", "").startswith("PodClique"):
+        # A status can be stale, so it is believed only for kinds that we have not read.
+        if blocker.get("reason") == "Finalizer" and blocker.get("kind") not in _READ_KINDS:
             yield _reported(blocker, "see to the controller that owns the finalizer")
     for pod in pods:
         if around.now > datetime.fromisoformat(pod.deadline).timestamp() + _LATE_SECONDS:

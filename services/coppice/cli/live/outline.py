@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from coppice.api import Json, labels
 from coppice.cli.live.inventory import Clique, Item, LiveSet, kind_name, natural
 from coppice.cli.live.pods import Pod, State
-from coppice.cli.output import counted
+from coppice.cli.output import counted, some_of
 from coppice.controller.conditions import is_true
 
 GOOD_STATES = frozenset({"Available", "Running", "Ready", "Idle"})
+_PLACES_SHOWN = 4
 
 
 @dataclass(slots=True)
@@ -68,10 +69,10 @@ def _set_state(live: LiveSet) -> tuple[str, str]:
         return "Rejected", accepted.get("message", "")
     if live.condition("UpdateInProgress").get("status", "False") != "False":
         notes.append("updating" if is_true(root.status, "UpdateInProgress") else "update stalled")
-    if live.available_replicas < root.replicas:
-        return "Unavailable", "; ".join(notes)
-    whole = live.ready >= live.desired and not live.missing_cliques
-    return "Idle" if not root.replicas else "Available" if whole else "Degraded", "; ".join(notes)
+    if (topology := live.condition("TopologyLevelsUnavailable")).get("status", "False") != "False":
+        notes.append(topology.get("message", ""))
+    state = "Available" if live.whole else "Degraded" if live.available else "Unavailable"
+    return state if root.replicas else "Idle", "; ".join(notes)
 
 
 def _gang(live: LiveSet, name: str, cliques: list[Clique]) -> Branch:
@@ -84,18 +85,16 @@ def _gang(live: LiveSet, name: str, cliques: list[Clique]) -> Branch:
     listed = (entry["name"] for entry in resource.spec.get("podgroups", ())) if resource else ()
     missing = [Branch("PodClique", each, "Missing") for each in listed if each not in live.cliques]
 
-    detail = ""
+    obstacle = live.obstacle(name)
     if missing or not cliques or not all(clique.scheduled for clique in cliques):
-        state = "Pending"
-        if hindrance := live.gang_hindrance(name):
-            state, detail = hindrance.get("reason", state), hindrance.get("message", "")
-        elif name in live.behind_base:
-            detail = f"waiting for base gang {live.behind_base[name]}"
+        state = obstacle.get("reason", "Pending")
+        detail = f"waiting for base gang {live.behind_base[name]}" if name in live.behind_base else ""
     else:
         state = "Running" if all(clique.available for clique in cliques) else "Starting"
         domains = resource.status.get("domains", {}).values() if resource else ()
-        narrowest = {label for domain in domains for label in domain.values()}
-        detail = f"in {', '.join(sorted(narrowest, key=natural))}" if narrowest else ""
+        places = sorted({value for domain in domains for value in domain.values()}, key=natural)
+        detail = f"in {some_of(places, _PLACES_SHOWN)}" if places else ""
+    detail = obstacle.get("message", detail)
     if resource and resource.deleting:
         state = "Terminating"
     return Branch("PodGang", name, state, detail, *_totals(children), [*children, *missing])
