@@ -133,3 +133,20 @@ async def test_orphans_are_not_taken_back_by_a_set_that_is_gone(proxied, user, p
     await user.caught_up()
     assert "ownerReferences" not in (await user.get(CLIQUE, "simple1-0-pca"))["metadata"]
     assert uids(await user.pods()) == uids(before)
+
+
+async def test_an_adoption_stops_when_the_adopter_is_orphaned_away_too(proxied, user, proxy):
+    before = await user.run(pod_clique_set("web", [clique("a", 20)]), 20)
+    adoptions = proxy.hold(matching("PATCH", "pods"))
+    await user.kubectl("delete", "pclq", "web-0-a", "--cascade=orphan")
+    await adoptions.arrived()
+    await user.kubectl("delete", "pclq", "web-0-a", "--cascade=orphan")
+    await user.caught_up()
+    # No precondition can call back a patch that is on its way.
+    under_way = {request.name for request in adoptions.requests}
+    adoptions.release()
+
+    await user.settled("web")
+    spared = {name: pod for name, pod in before.items() if pod["metadata"]["name"] not in under_way}
+    assert spared
+    assert uids(spared).items() <= uids(await user.ready(20)).items()

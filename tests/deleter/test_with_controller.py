@@ -85,6 +85,17 @@ async def test_the_status_names_the_last_pod_and_the_set_goes_right_after_it(
     await nothing_is_left(user)
 
 
+async def test_the_status_gives_no_counts_while_the_deleter_is_down(pods, services, user, kube):
+    last = pods["model-0-decode-0-worker-0"]["metadata"]["name"]
+    await kube.patch(POD, user.namespace, last, {"metadata": {"annotations": {STOP_AFTER: "never"}}})
+    await user.kubectl("delete", "pcs", "model", "--cascade=foreground", "--wait=false")
+    await user.until(POD_CLIQUE_SET, "model", lambda root: root["status"].get("deletion", {}).get("kinds"))
+
+    await services.deleter.kill()
+    root = await user.until(POD_CLIQUE_SET, "model", lambda root: "kinds" not in root["status"]["deletion"])
+    assert [each["reason"] for each in root["status"]["deletion"]["blockers"]] == ["DeleterUnavailable"]
+
+
 @both_policies
 @pytest.mark.parametrize("victim", ["deleter", "controller"])
 async def test_a_service_is_killed_in_mid_cascade(

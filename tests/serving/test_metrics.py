@@ -24,6 +24,7 @@ EXPECTED = {
     "sum(coppice_reconcile_duration_seconds_count) > bool 0": 1,
     'sum(coppice_rpc_duration_seconds_count{job="planner",method=~".*/Layout",code="OK"}) > bool 0': 1,
     'sum(coppice_api_requests_total{job="controller",verb="POST",code="201"}) > bool 0': 1,
+    "sum(coppice_admission_wait_seconds_count) > bool 0": 1,
     'sum(coppice_cascade_duration_seconds_count{job="deleter"}) > bool 0': 1,
     'sum(coppice_sweeper_failures_total{job="deleter"})': 0,
 }

@@ -148,11 +148,7 @@ class _Run:
 
     async def _attempt(self, work: Work) -> Problem | None:
         task, action = work
-        root = self._workload.active_root
-        needs_set = not isinstance(action, WriteStatus) and not (
-            isinstance(action, Patch) and not action.needs_set
-        )
-        if needs_set and not (root and self._root and root.uid == self._root.uid):
+        if self._has_lapsed(action):
             self._report(task, action, SKIPPED)
             return None
         try:
@@ -172,6 +168,19 @@ class _Run:
             action.subjects[0].kind, version, partial(self._report, task, action, None)
         )
         return None
+
+    def _has_lapsed(self, action: Action) -> bool:
+        """A batch takes time. Whatever is given an owner that has gone meanwhile is collected as garbage."""
+        if isinstance(action, WriteStatus) or (isinstance(action, Patch) and not action.needs_set):
+            return False
+        root = self._workload.active_root
+        if not (root and self._root and root.uid == self._root.uid):
+            return True
+        return any(
+            not (cached := self._workload.owned(owner.kind, owner.name)) or cached.uid != owner.uid
+            for owner in self._owners(action)
+            if owner.uid != root.uid
+        )
 
     async def _write(self, action: Action) -> str:
         """Returns the resource version that the write led to."""

@@ -5,10 +5,10 @@ This only says where the deleter should look. The caches may be behind, so the d
 
 from collections import Counter
 
-from coppice.api.kinds import CLIQUE, GROUP, SET_KINDS
+from coppice.api.kinds import CLIQUE, GANG, GROUP, SET_KINDS
 from coppice.controller.records import Owner, Pod, Resource
 
-_OWNER_KINDS = frozenset(kind.name for kind in (*SET_KINDS, GROUP, CLIQUE))
+_OWNER_KINDS = frozenset(kind.name for kind in (*SET_KINDS, GROUP, CLIQUE, GANG))
 
 
 class Dependents:
@@ -31,7 +31,8 @@ class Dependents:
         if isinstance(changed, Resource) and changed.kind.name in _OWNER_KINDS:
             itself = Owner(changed.kind.name, changed.name, changed.uid)
             if new:
-                self._present[itself] = changed.deleting and "foregroundDeletion" in changed.finalizers
+                waits = changed.deleting and "foregroundDeletion" in changed.finalizers
+                self._present[itself] = waits and changed.kind is not GANG
             else:
                 self._present.pop(itself, None)
             self._review(itself)

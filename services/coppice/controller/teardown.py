@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 import structlog
 
 from coppice.api import Json
-from coppice.api.kinds import CLIQUE, GROUP, SET_KINDS
+from coppice.api.kinds import CLIQUE, GANG, GROUP, SET_KINDS
 from coppice.controller.records import Owner
 from coppice.controller.ripples import mark_set_status
 from coppice.controller.workload import Workload
@@ -22,6 +22,7 @@ log = structlog.get_logger()
 _SEPARATE_CASCADES = 3
 _SET_KIND_NAMES = frozenset(kind.name for kind in SET_KINDS)
 SWEEP = Owner("", "", "")
+_WITHOUT_DELETER = "the deleter cannot be reached, so only Kubernetes' slower collector is at work"
 
 
 def targets(workload: Workload) -> set[Owner]:
@@ -39,6 +40,8 @@ def targets(workload: Workload) -> set[Owner]:
         owner for owner in owners - sets if not (owner.kind == CLIQUE.name and owner.name.startswith(covered))
     }
     many = len(rest) > _SEPARATE_CASCADES or (rest and SWEEP in running)
+    # A gang is no cascade's target, but it can leave a PodGroup behind.
+    many = many or any(owner.kind == GANG.name for owner in rest)
     return sets | ({SWEEP} if many else rest)
 
 
@@ -62,6 +65,7 @@ async def tear_down(workload: Workload, target: Owner, deleter: Deleter, touched
             await call()
         except CallError as error:
             longest = 3
+            _show(workload, target, _stalled("DeleterUnavailable", _WITHOUT_DELETER), touched)
             log.warning(
                 "deleter call failed", namespace=workload.namespace, set=workload.name, code=error.code.name
             )
@@ -78,13 +82,24 @@ async def _follow(workload: Workload, target: Owner, deleter: Deleter, touched: 
     request = deleter_pb2.RunCascadeRequest(target=reference, set_name=workload.name)
     async with contextlib.aclosing(deleter.run_cascade(request)) as updates:
         async for update in updates:
-            if workload.root and workload.root.uid == target.uid:
-                workload.deletion = _as_status(update.cascade)
-                mark_set_status(workload, time.time())
-                touched()
+            _show(workload, target, _as_status(update.cascade), touched)
+
+
+def _show(workload: Workload, target: Owner, deletion: Json, touched: Callable[[], None]) -> None:
+    if workload.root and workload.root.uid == target.uid:
+        workload.deletion = deletion
+        mark_set_status(workload, time.time())
+        touched()
+
+
+def _stalled(reason: str, message: str) -> Json:
+    """Without counts, as nobody keeps them true."""
+    return {"blockers": [{"reason": reason, "message": message}], "blockerCount": 1}
 
 
 def _as_status(cascade: deleter_pb2.Cascade) -> Json:
+    if cascade.state == deleter_pb2.CASCADE_STATE_FAILED:
+        return _stalled("CascadeFailed", cascade.error)
     return {
         "kinds": [
             {"kind": each.kind, "found": each.found, "marked": each.marked, "gone": each.gone}
