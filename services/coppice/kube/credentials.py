@@ -11,6 +11,7 @@ import yaml
 from kubernetes.client import Configuration
 from kubernetes.client.rest import should_bypass_proxies
 from kubernetes.config import ConfigException, incluster_config, kube_config
+from yarl import URL
 
 from coppice.kube.authorization import Authorization
 from coppice.kube.errors import CredentialsError
@@ -35,6 +36,7 @@ def load_credentials(kubeconfig: str | None = None, context: str | None = None) 
         path = "~/.kube/config"
     try:
         configuration, context, namespace = _load(path, context)
+        _check(configuration)
         tls = _tls_context(configuration)
         proxy = configuration.proxy or _proxy_from_environment(configuration.host)
     except (ConfigException, OSError, yaml.YAMLError, ValueError, TypeError, AttributeError) as error:
@@ -78,6 +80,15 @@ def _load(path: str | None, context: str | None) -> tuple[Configuration, str | N
     loader.load_and_set(configuration)
     chosen = loader.current_context
     return configuration, chosen["name"], str(chosen["context"].get("namespace") or "default")
+
+
+def _check(configuration: Configuration) -> None:
+    """Raises ValueError for what would otherwise fail obscurely at the first request."""
+    server = URL(configuration.host)
+    if server.scheme not in ("http", "https") or not server.host:
+        raise ValueError(f'the server "{configuration.host}" is not an https:// URL')
+    if not (_header(configuration) or "").strip().isprintable():
+        raise ValueError("the token has a line break or a control character in it")
 
 
 def _header(configuration: Configuration) -> str | None:
