@@ -101,7 +101,8 @@ async def test_the_command_times_an_operator_that_is_running(operator, cluster, 
         *("--kubeconfig", cluster.kubeconfig, "-o", output),
     )
     written = json.loads(output.read_text())
-    assert (written["operator"], list(written["measures"])) == ("external", ["wide-up", "wide-zero"])
+    assert written["operator"] == "external"
+    assert list(written["measures"]) == ["wide-up", "wide-zero", "wide-zero-all"]
     for measure in written["measures"].values():
         assert measure["title"] in result.stdout
         assert measure["sides"]["operator"]["value"] > 0

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
-from coppice.api.kinds import POD_CLIQUE_SET
+from coppice.api.kinds import POD_CLIQUE_SET, SERVICE
 from coppice.sandbox.bench import probes
 from coppice.sandbox.bench.binding import bind_all
 from coppice.sandbox.bench.blueprint import Blueprint
@@ -17,6 +17,7 @@ from coppice.sandbox.bench.trial import Trial
 from coppice.sandbox.bench.writes import until_quiet, writes_so_far
 
 _LONGEST_SETTLING = 120
+_LONGEST_WAIT_FOR_SERVICES = 15
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,7 @@ class Play:
             await trial.timed(["tenfold-down"], partial(side.delete, "Background"), all_gone)
         elif "wide" in scenarios:
             await self._settle()
-            await trial.timed(["wide-zero"], side.scale_to_zero, partial(emptied, BENEATH_A_SET))
+            await self._scale_to_zero()
         elif "group" in scenarios:
             # The deletion comes last, since an operator answers it by making the group again.
             changes = {"group-zero": side.scale_group_to_zero, "group-deleted": side.delete_group}
@@ -147,6 +148,18 @@ class Play:
                 await self._settle()
                 async with watching_group(trial.kube, self._namespace, group) as gone:
                     await trial.timed([measure], partial(change, group), gone.wait)
+
+    async def _scale_to_zero(self) -> None:
+        """Two figures, because Grove keeps a set's Services at zero: without them, and with everything."""
+        trial, started = self._trial, time.monotonic()
+        emptied = partial(until_empty, trial.kube, self._namespace)
+        but_services = [kind for kind in BENEATH_A_SET if kind is not SERVICE]
+        await trial.timed(["wide-zero"], self._side.scale_to_zero, partial(emptied, but_services))
+        patience = asyncio.timeout(min(trial.timeout, _LONGEST_WAIT_FOR_SERVICES))
+        with contextlib.suppress(TimeoutError):
+            async with patience:
+                await emptied(BENEATH_A_SET)
+        trial.record("wide-zero-all", time.monotonic() - started, more_than=patience.expired())
 
     async def _until_ready(self, pods: Pods) -> None:
         async with self._trial.limited("waiting for every pod to be Ready"):
