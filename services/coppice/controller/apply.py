@@ -14,6 +14,7 @@ from coppice.api import Json
 from coppice.api.kinds import POD
 from coppice.controller.actions import Action, Create, Patch, Remove, RestartCliques, WriteStatus, subject_of
 from coppice.controller.agenda import Problem, Task
+from coppice.controller.backends import POD_GROUP_KINDS
 from coppice.controller.caches import Caches
 from coppice.controller.reconcile import Batch
 from coppice.controller.records import Pod, Resource
@@ -189,7 +190,9 @@ class _Run:
             case Create(kind, body):
                 for rival in action.rivals:
                     await self._rule_out(rival)
-                send = partial(self._client.create, kind, namespace, body, metadata_only=True)
+                # An older scheduler's CRD must not silently drop a gang's minimums.
+                strict = kind in POD_GROUP_KINDS
+                send = partial(self._client.create, kind, namespace, body, metadata_only=True, strict=strict)
             case WriteStatus(target, status):
                 body = {
                     "metadata": {"name": target.name, "resourceVersion": target.version},
@@ -213,6 +216,7 @@ class _Run:
                     _with_preconditions(action),
                     patch_type="strategic-merge" if kind is POD else "merge",
                     metadata_only=True,
+                    strict=kind in POD_GROUP_KINDS,
                 )
             case RestartCliques(stages):
                 await self._hear(action.witness)

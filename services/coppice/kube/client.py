@@ -24,6 +24,7 @@ from coppice.kube.writes import WriteGate, never_resend_writes
 PatchType = Literal["merge", "strategic-merge", "json"]
 Propagation = Literal["Background", "Foreground", "Orphan"]
 
+_STRICT = {"fieldValidation": "Strict"}
 _JSON = "application/json"
 _METADATA = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
@@ -150,9 +151,13 @@ class Client:
         pages = self.pages(kind, namespace, labels=labels, fields=fields, metadata_only=metadata_only)
         return [item async for page in pages for item in page.items]
 
-    async def create(self, kind: Kind, namespace: str, body: Json, *, metadata_only: bool = False) -> Json:
+    async def create(
+        self, kind: Kind, namespace: str, body: Json, *, metadata_only: bool = False, strict: bool = False
+    ) -> Json:
+        """With `strict`, the server refuses a field that it does not know instead of dropping it."""
         body = {"apiVersion": kind.api_version, "kind": kind.name, **body}
-        return await self.request("POST", _path(kind, namespace), body=body, accept=_accept(metadata_only))
+        path, query = _path(kind, namespace), _STRICT if strict else {}
+        return await self.request("POST", path, query=query, body=body, accept=_accept(metadata_only))
 
     async def replace(
         self, kind: Kind, namespace: str, body: Json, *, subresource: str = "", metadata_only: bool = False
@@ -171,10 +176,12 @@ class Client:
         patch_type: PatchType = "merge",
         subresource: str = "",
         metadata_only: bool = False,
+        strict: bool = False,
     ) -> Json:
         return await self.request(
             "PATCH",
             _path(kind, namespace, name, subresource),
+            query=_STRICT if strict else {},
             body=body,
             content_type=f"application/{patch_type}-patch+json",
             accept=_accept(metadata_only),
