@@ -34,9 +34,9 @@ class Pool:
     async def change(self, node, **spec):
         await self.kube.patch(NODE, "", f"{self.name}-{node}", {"spec": spec})
 
-    async def bind_topology(self, levels=LEVELS):
+    async def bind_topology(self, levels=LEVELS, **spec):
         await self.kube.create(
-            TOPOLOGY_BINDING, "", {"metadata": {"name": self.name}, "spec": {"levels": levels}}
+            TOPOLOGY_BINDING, "", {"metadata": {"name": self.name}, "spec": {"levels": levels, **spec}}
         )
 
     def pack(self, **domains):
