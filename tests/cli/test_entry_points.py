@@ -59,11 +59,13 @@ async def test_kubectl_runs_it_and_both_complete_names(installed, kubectl, user)
     assert (result.stdout.splitlines(), result.stderr) == (["tree", "yaml", ""], "")
 
 
-async def test_a_closed_pipe_and_an_ascii_terminal():
+async def test_closed_streams_and_an_ascii_terminal():
     coppice = f"{sys.executable} -m coppice"
     script = f"{coppice} crds | head -c 3; PYTHONIOENCODING=ascii {coppice} plan {ROOT}/examples/simple1.yaml"
     result = await Command("bash")("-c", script)
     assert (result.stderr, "base gang simple1-0" in result.stdout) == ("", True)
+    closed = await Command("bash")("-c", f"{coppice} plan - <&-", check=False)
+    assert closed.stderr == "error: standard input is closed\n"
 
 
 @pytest.mark.parametrize(
@@ -82,14 +84,14 @@ def test_a_wrong_command_line_exits_with_2(words, message):
     assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
 
 
-async def test_delete_takes_files_and_deletes_nothing_if_one_name_is_wrong(user, coppice_cli):
+async def test_delete_takes_files_and_deletes_nothing_if_one_name_is_wrong(user, cli, coppice_cli):
     sets = [pod_clique_set(name, [clique("a")], replicas=0) for name in ("a", "b", "kept", "absent")]
     for manifest in sets[:3]:
         await user.kube.create(POD_CLIQUE_SET, user.namespace, manifest)
     stream = "".join(map(json.dumps, (sets[0], sets[1], sets[3])))
 
-    result = await coppice_cli("delete", "-f", "-", stdin=stream, check=False)
-    assert (result.returncode, 'no PodCliqueSet "absent"' in result.stderr) == (1, True)
+    result = await cli("delete", "-f", "-", stdin=stream)
+    assert (result.exit_code, 'no PodCliqueSet "absent"' in result.stderr) == (1, True)
     assert sorted(await user.list(POD_CLIQUE_SET)) == ["a", "b", "kept"]
     await coppice_cli("delete", "-f", "-", "--ignore-not-found", stdin=stream)
     assert sorted(await user.list(POD_CLIQUE_SET)) == ["kept"]

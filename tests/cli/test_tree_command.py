@@ -109,7 +109,13 @@ async def test_watching_on_a_terminal_redraws_and_restores_the_cursor(operator, 
 async def test_expected_failures(cli, cluster, tmp_path, command):
     (tmp_path / "junk").write_text("- not\n- a kubeconfig")
     stranger = cluster.write_kubeconfig(tmp_path / "stranger", token="wrong")
+    torn = cluster.write_kubeconfig(tmp_path / "torn", token="a\nb")
+    no_port = cluster.write_kubeconfig(tmp_path / "no-port", server="https://127.0.0.1:99999")
+    no_scheme = cluster.write_kubeconfig(tmp_path / "no-scheme", server="127.0.0.1")
     for words, code, message in [
+        (["--kubeconfig", torn], 1, "the token has a line break"),
+        (["--kubeconfig", no_port], 1, "Port out of range"),
+        (["--kubeconfig", no_scheme], 1, "is not an https:// URL"),
         (["absent"], 1, 'no PodCliqueSet or PodGangSet "absent" in namespace "test-'),
         (["a,b!=c\x1b"], 2, r'"a,b!=c\x1b" is not a valid name'),
         (["pclq/a"], 2, "is not one of pcs, pgs"),

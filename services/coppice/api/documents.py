@@ -77,6 +77,8 @@ class Document:
 def read_documents(path: Path, *, unique_keys: bool = False) -> list[Document]:
     """The documents that are not empty. The path "-" is standard input. Raises DocumentError."""
     piped = str(path) == "-"
+    if piped and sys.stdin is None:
+        raise DocumentError("standard input is closed")
     try:
         with contextlib.nullcontext(sys.stdin.buffer) if piped else path.open("rb") as file:
             data = file.read(limits.MAX_FILE_BYTES + 1)

@@ -33,8 +33,12 @@ def run_in_cluster(
     command: "Callable[[Client, str], Awaitable[Result]]", namespace: str, context: str, kubeconfig: str
 ) -> Result:
     """Runs `command(client, namespace)` with the caller's credentials. An API error ends the process."""
+    import logging
+
     from coppice.kube import errors
 
+    # The `kubernetes` package only logs that a credential plugin has failed.
+    logging.basicConfig(format="warning: credentials: %(message)s")
     try:
         return _run(command, namespace, context, kubeconfig)
     except (errors.ApiError, errors.CredentialsError) as error:
@@ -59,9 +63,11 @@ def _run(
 def complete_set_name(ctx: typer.Context, incomplete: str) -> list[str]:
     """A shell cannot show errors while it completes, so a cluster that fails or is slow offers nothing."""
     import asyncio
+    import logging
 
     from coppice.kube import errors
 
+    logging.disable()
     names: set[str] = set()
 
     async def collect(client: "Client", namespace: str) -> None:
@@ -78,7 +84,7 @@ def complete_set_name(ctx: typer.Context, incomplete: str) -> list[str]:
 SetArgument = Annotated[
     str,
     typer.Argument(
-        metavar="[NAME]",
+        metavar="NAME",
         help="A set's name. By default, every set.",
         autocompletion=complete_set_name,
         show_default=False,

@@ -33,7 +33,7 @@ def delete(
     names: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="NAME...",
+            metavar="NAME",
             help="A set's name, or pcsg/NAME or pclq/NAME.",
             autocompletion=complete_set_name,
         ),

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def plan(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="FILE...", help="YAML or JSON, a directory, or - for standard input."),
+        typer.Argument(metavar="FILE", help="YAML or JSON, a directory, or - for standard input."),
     ] = None,
     filenames: Annotated[
         list[Path] | None, typer.Option("--filename", "-f", metavar="FILE", help="The same as FILE.")

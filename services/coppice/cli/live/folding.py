@@ -114,7 +114,8 @@ def _rows(branch: Branch, fork: str = "", stem: str = "") -> Iterator[Row]:
     name = f"{_WORDS.get(branch.kind, branch.kind)} {branch.name}".lstrip()
     detail = branch.detail
     if branch.replicas:
-        detail = f"replica{'s' if len(branch.replicas) > 1 else ''} {_runs(branch.replicas)}"
+        count, runs = len(branch.replicas), _runs(branch.replicas)
+        detail = f"{count:,} replicas" if runs == "*" else f"replica{'s' if count > 1 else ''} {runs}"
     ready = f"{branch.ready}/{branch.desired}" if branch.ready or branch.desired else ""
     yield Row(fork + name, ready, branch.state, detail)
     for position, child in enumerate(branch.children, 1):
