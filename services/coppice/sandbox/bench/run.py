@@ -6,6 +6,7 @@ import math
 import os
 import platform
 import tempfile
+import time
 from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,13 +16,17 @@ from coppice.api import Json
 from coppice.api.kinds import NAMESPACE
 from coppice.sandbox import workloads
 from coppice.sandbox.bench.blueprint import Blueprint
+from coppice.sandbox.bench.observer import BENEATH_A_SET, until_empty, watching_pods
 from coppice.sandbox.bench.results import Results
 from coppice.sandbox.bench.rounds import Play, Round, plan_rounds
+from coppice.sandbox.bench.sides import SIDES
 from coppice.sandbox.bench.trial import CutOff, Trial, open_trial
 from coppice.sandbox.cluster import Sandbox, running_sandbox
 from coppice.sandbox.errors import SandboxError
 
 _PODS_PER_NODE = 100
+# For this long after a CRD is established, the API server holds each create of its kind for 2 s.
+_NEW_CRD_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -87,7 +92,9 @@ class Benchmark:
             self._cluster(played.side, max(blueprint.pods, self._main.pods)) as cluster,
             open_trial(played.side, cluster, results, self._settings.timeout) as trial,
         ):
-            if not trial.sandbox:
+            if trial.sandbox:
+                await _supervised(asyncio.create_task(_warm_up(trial)), trial)
+            else:
                 await self._until_cleared(trial)
                 self._left_behind = trial.namespaces
             play = Play(trial, await trial.new_namespace(), blueprint, played.scenarios)
@@ -102,8 +109,10 @@ class Benchmark:
         nodes = 2 * (math.ceil(pods / _PODS_PER_NODE) + 1)
         with tempfile.TemporaryDirectory(prefix="coppice-bench-") as directory:
             async with running_sandbox(Path(directory), nodes) as sandbox:
+                aged = time.monotonic() + _NEW_CRD_SECONDS
                 if side == "operator":
                     await sandbox.services.start()
+                await asyncio.sleep(aged - time.monotonic())
                 yield sandbox
 
     async def _until_cleared(self, trial: Trial) -> None:
@@ -113,6 +122,17 @@ class Benchmark:
                 for each in await trial.kube.list_all(NAMESPACE, metadata_only=True)
             ):
                 await asyncio.sleep(0.5)
+
+
+async def _warm_up(trial: Trial) -> None:
+    """A new control plane sets each kind up on first use, which no side should be charged for."""
+    namespace, blueprint = await trial.new_namespace(), Blueprint(workloads.reference(1))
+    side = SIDES[trial.side](trial.bare, namespace, blueprint)
+    async with trial.limited("warming up"), watching_pods(trial.kube, namespace) as pods:
+        await side.apply()
+        await pods.until(lambda: pods.ready >= blueprint.pods)
+        await side.delete("Background")
+        await until_empty(trial.kube, namespace, BENEATH_A_SET)
 
 
 async def _supervised(task: asyncio.Task[None], trial: Trial) -> None:
