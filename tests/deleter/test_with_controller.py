@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from coppice.api.kinds import CLIQUE, GROUP, NAMESPACE, POD, POD_CLIQUE_SET
+from coppice.api.kinds import CLIQUE, GROUP, NAMESPACE, POD, POD_CLIQUE_SET, RESOURCE_CLAIM
 from tests.deleter.calls import AGENT, deletes
 from tests.deleter.trees import DEPENDENT_KINDS
 from tests.support.builders import clique, group, pod_clique_set
@@ -32,7 +32,8 @@ async def start_deleter(services, proxy):
 
 
 async def nothing_is_left(user):
-    for kind in (POD_CLIQUE_SET, *DEPENDENT_KINDS):
+    # These sets have no claims, and Kubernetes 1.32 cannot list them.
+    for kind in {POD_CLIQUE_SET, *DEPENDENT_KINDS} - {RESOURCE_CLAIM}:
         await user.names(kind, [])
 
 
