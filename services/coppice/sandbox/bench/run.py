@@ -25,7 +25,7 @@ from coppice.sandbox.cluster import Sandbox, running_sandbox
 from coppice.sandbox.errors import SandboxError
 
 _PODS_PER_NODE = 100
-# For this long after a CRD is established, the API server holds each create of its kind for 2 s.
+# Just after a CRD is established, the API server holds each create of its kind for 2 s. This outlasts that.
 _NEW_CRD_SECONDS = 5
 
 
