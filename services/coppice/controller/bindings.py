@@ -11,7 +11,7 @@ import structlog
 from coppice.api import Json, names
 from coppice.api.kinds import KAI_TOPOLOGY, TOPOLOGY_BINDING
 from coppice.controller.actions import Note
-from coppice.controller.backends.kai import bound_topology
+from coppice.controller.backends.kai import bound_topology, node_labels
 from coppice.controller.conditions import Verdict, find_condition, merge_conditions
 from coppice.controller.records import Resource
 from coppice.controller.render.children import owner_reference
@@ -70,7 +70,7 @@ class Bindings:
         name = theirs or binding.name
         live = self._around.find(KAI_TOPOLOGY, name)
         keys = [level["key"] for level in binding.spec.get("levels", ())]
-        agrees = live is not None and [each.get("nodeLabel") for each in live.spec.get("levels", ())] == keys
+        agrees = live is not None and node_labels(live) == keys
         if theirs:
             if live is None:
                 return _Finding(Verdict(None, "TopologyNotFound", f"KAI has no Topology named {name}"), name)
@@ -91,8 +91,9 @@ class Bindings:
                     KAI_TOPOLOGY, "", name, {"metadata": {"uid": live.uid}, "spec": spec}
                 )
         except errors.Refused as error:
-            advice = " Delete it to have it made anew." if live else ""
-            return _Finding(Verdict(True, "Drift", f"Topology {name} was refused: {error}.{advice}"), name)
+            # KAI's levels are immutable, and the controller deletes nothing.
+            advice = f"; to have it made anew: kubectl delete topologies.kai.scheduler {name}" if live else ""
+            return _Finding(Verdict(True, "Drift", f"Topology {name} was refused: {error}{advice}"), name)
         return _Finding(_IN_SYNC, name)
 
     async def _report(self, binding: Resource, finding: _Finding | None) -> None:

@@ -18,6 +18,8 @@ class Backend(ABC):
     """Each PodGang gets one object of `kind` with the same name. The methods are pure."""
 
     kind: Kind
+    # The oldest that will do, in words.
+    release: str
     # It counts a gang's pods without regard to their role, so extra pods have to wait for the minimums.
     has_one_count = False
     # Labels of the PodGroup that the scheduler may change.
@@ -34,8 +36,14 @@ class Backend(ABC):
     def gang_annotations(self) -> dict[str, str]:
         return {}
 
-    def lacks(self, root: Resource, around: Surroundings) -> str:
-        """What the cluster is missing to run the set; empty if nothing."""
+    def claim_labels(self, root: Resource) -> dict[str, str]:
+        """For a shared ResourceClaim. They are set once."""
+        return {}
+
+    def lacks(
+        self, root: Resource, gang: Resource | None, live: Resource | None, around: Surroundings
+    ) -> str:
+        """What the cluster is missing to run the gang, whose PodGroup is `live`; empty if nothing."""
         if self.kind in around.served:
             return ""
         return f"the cluster does not serve {self.kind.plural}.{self.kind.group} in {self.kind.api_version}"

@@ -9,6 +9,7 @@ from coppice.controller.surroundings import Surroundings
 
 class Coscheduling(Backend):
     kind = COSCHEDULING_POD_GROUP
+    release = "the PodGroup of scheduler-plugins"
     has_one_count = True
 
     def pod_marks(self, gang: str, clique: str) -> Marks:

@@ -9,6 +9,7 @@ from coppice.controller.surroundings import Surroundings
 
 class Volcano(Backend):
     kind = VOLCANO_POD_GROUP
+    release = "Volcano 1.14 or later"
 
     def pod_marks(self, gang: str, clique: str) -> Marks:
         return Marks({}, {"scheduling.k8s.io/group-name": gang, "scheduling.volcano.sh/group-name": gang})
@@ -24,22 +25,30 @@ class Volcano(Backend):
             }
             for entry in gang.spec.get("podgroups", ())
         ]
+        queue = _queue(root, live)
         return {
             "minMember": max(minimum_of(gang), 1),
-            "queue": _queue(root),
+            # Volcano checks the queue only on creation, and never schedules a group moved to a bad one.
+            "queue": live.spec.get("queue") if live and _fault_of(queue, around) else queue,
             "priorityClassName": gang.spec.get("priorityClassName"),
             "subGroupPolicy": policies or None,
         }
 
-    def lacks(self, root: Resource, around: Surroundings) -> str:
-        if missing := super().lacks(root, around):
-            return missing
-        queue = around.find(VOLCANO_QUEUE, _queue(root))
-        if queue is None:
-            return f"there is no Volcano queue named {_queue(root)}"
-        return "" if queue.spec["state"] == "Open" else f"the Volcano queue {queue.name} is not open"
+    def lacks(
+        self, root: Resource, gang: Resource | None, live: Resource | None, around: Surroundings
+    ) -> str:
+        return super().lacks(root, gang, live, around) or _fault_of(_queue(root, live), around)
 
 
-def _queue(root: Resource) -> str:
+def _queue(root: Resource, live: Resource | None) -> str:
     maps = (root.annotations, *(template.get("annotations", {}) for template in templates_of(root)))
-    return next(filter(None, (each.get(names.VOLCANO_QUEUE_KEY) for each in maps)), "default")
+    named = next(filter(None, (each.get(names.VOLCANO_QUEUE_KEY) for each in maps)), "")
+    # On creation Volcano's webhook turns "default" into the namespace's queue.
+    return named or (live and live.spec.get("queue")) or "default"
+
+
+def _fault_of(name: str, around: Surroundings) -> str:
+    queue = around.find(VOLCANO_QUEUE, name)
+    if queue is None:
+        return f"there is no Volcano queue named {name}"
+    return "" if queue.spec["state"] == "Open" else f"the Volcano queue {name} is not open"

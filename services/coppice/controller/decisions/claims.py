@@ -6,6 +6,7 @@ from functools import partial
 from coppice.api import Json
 from coppice.api.kinds import CLAIM_TEMPLATE, CLIQUE, GROUP, RESOURCE_CLAIM, Kind
 from coppice.controller.actions import Blocked, Note, Remove, Step, WaitForLayout, WaitUntil
+from coppice.controller.backends import BACKENDS
 from coppice.controller.decisions.children import converge
 from coppice.controller.plan import Plan
 from coppice.controller.records import Resource
@@ -44,17 +45,30 @@ def sync_claims(workload: Workload, task: str, now: float) -> Iterator[Step]:
         yield WaitUntil(now + workload.pace)
         return
 
+    backend = BACKENDS.get(workload.traits.scheduler)
+    marks = backend.claim_labels(root) if backend else {}
     wanted = claims_of(workload.traits, owner, replicas)
+    missing = set()
     for name, claim in wanted.items():
         spec = _template_spec(workload, claim)
         if spec is None and name not in workload.children[RESOURCE_CLAIM]:
             where = claim.share.namespace or workload.namespace
-            yield Blocked(f"there is no ResourceClaimTemplate {claim.share.name} in the namespace {where}")
+            missing.add(f"there is no ResourceClaimTemplate {claim.share.name} in the namespace {where}")
         else:
-            yield from converge(workload, RESOURCE_CLAIM, name, owner, partial(_wanted, claim, spec or {}))
-    for name in workload.claims.get(task, set()) - wanted.keys():
+            yield from converge(
+                workload, RESOURCE_CLAIM, name, owner, partial(_wanted, claim, marks, spec or {})
+            )
+    if missing:
+        yield Blocked("; ".join(sorted(missing)))
+    yield from _prune(workload, root, owner, workload.claims.get(task, set()) - wanted.keys(), now)
+
+
+def _prune(
+    workload: Workload, root: Resource, owner: Resource, unwanted: set[str], now: float
+) -> Iterator[Step]:
+    for name in unwanted:
         live = workload.owned(RESOURCE_CLAIM, name)
-        if not (live and (index := live.index(index_label(owner))) >= replicas):
+        if not (live and (index := live.index(index_label(owner))) >= owner.replicas):
             continue
         if _has_pods(workload, owner, index):
             # A scale-in can still be reversed, and the deletion of a claim cannot.
@@ -78,11 +92,11 @@ def _template_spec(workload: Workload, claim: Claim) -> Json | None:
     return template.spec.get("spec") if template else None
 
 
-def _wanted(claim: Claim, spec: Json, live: Resource | None) -> Wanted:
+def _wanted(claim: Claim, marks: dict[str, str], spec: Json, live: Resource | None) -> Wanted:
     """A claim's spec cannot change."""
-    return (
-        Wanted(live.labels | claim.labels, live.annotations, {}) if live else Wanted(claim.labels, {}, spec)
-    )
+    if live:
+        return Wanted(marks | live.labels | claim.labels, live.annotations, {})
+    return Wanted(marks | claim.labels, {}, spec)
 
 
 def _has_pods(workload: Workload, owner: Resource, index: int) -> bool:
