@@ -3,6 +3,7 @@
 from coppice.api import labels
 from coppice.api.kinds import CONFIG_MAP, GANG, POD, POD_CLIQUE_SET
 from tests.scheduling.pool import of
+from tests.support.builders import pod as bare_pod
 from tests.support.builders import pod_clique_set
 from tests.support.proxy import matching
 from tests.support.user import (
@@ -99,24 +100,6 @@ async def test_minimums_go_first_and_extra_pods_as_room_allows(operator, user, p
     await user.ready(6)
 
 
-async def test_one_patch_narrows_every_term_and_lifts_only_our_gate(proxied, proxy, user, pool):
-    await pool.add("a-1-0")
-    terms = [{"matchExpressions": [{"key": key, "operator": "Exists"}]} for key in ("absent", "pool")]
-    required = "requiredDuringSchedulingIgnoredDuringExecution"
-    spec = {
-        "affinity": {"nodeAffinity": {required: {"nodeSelectorTerms": terms}}},
-        "schedulingGates": [{"name": "example.com/quota"}],
-    }
-    await user.apply(pod_clique_set("pin", [pool.clique("worker", pod_spec=spec)]))
-    await user.until_verdict("pin", "Scheduled", "False", "SchedulingGated")
-
-    [pod] = (await user.pods()).values()
-    pin = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [f"{pool.name}-a-1-0"]}]}
-    assert pod["spec"]["affinity"]["nodeAffinity"][required]["nodeSelectorTerms"] == [t | pin for t in terms]
-    assert pod["spec"]["schedulingGates"] == [{"name": "example.com/quota"}]
-    assert [write[0] for write in controller_writes(proxy) if write[1] == "pods"] == ["POST", "PATCH"]
-
-
 async def test_a_reservation_survives_a_restart_and_ends_with_its_pod(operator, user, pool, kubectl):
     await pool.add("a-1-0")
     unbound = {"schedulingGates": [{"name": "example.com/quota"}]}
@@ -130,29 +113,6 @@ async def test_a_reservation_survives_a_restart_and_ends_with_its_pod(operator, 
 
     await kubectl("delete", "podcliqueset", "first")
     await user.ready(1, of("second"))
-
-
-async def test_room_freed_by_a_failure_or_a_rollout_is_kept_for_the_replacement(
-    proxied, proxy, user, pool, recorder
-):
-    await pool.add("a-1-0", "a-1-1")
-    manifest = pod_clique_set("serving", [pool.clique("worker", 2)])
-    pods = await user.run(manifest, 2)
-    await user.apply(pod_clique_set("waiting", [pool.clique("worker")]))
-    await pool.held("waiting-0")
-    seen = await recorder(POD, labels=of("waiting"))
-
-    slow = proxy.hold(matching("POST", "pods"))
-    await user.lose(lost := pods.pop("serving-0-worker-0"))
-    await slow.arrived()
-    await eventually(lambda: _then(user.list(POD), lambda found: lost["metadata"]["name"] not in found))
-    await user.caught_up()
-    slow.release()
-    pods = await user.ready(2, of("serving"))
-
-    await user.apply(edited(manifest, "example.com/model:2"))
-    await user.ready(2, of("serving"), unlike=pods)
-    assert all(is_gated(event.object) for event in seen.events)
 
 
 async def test_a_broken_gang_that_does_not_fit_gives_up_the_room_kept_for_it(operator, user, pool):
@@ -202,6 +162,15 @@ async def test_a_terminating_pod_holds_its_room_until_it_is_gone(operator, user,
     await pool.held("next-0", saying="terminating")
 
     await kube.patch(POD, pool.name, "other-a-1-0", {"metadata": {"annotations": {STOP_AFTER: None}}})
+    await user.ready(1, of("next"))
+
+
+async def test_a_foreign_pod_may_ask_for_any_amount_that_the_server_takes(operator, user, pool, kube):
+    await pool.add("a-1-0")
+    requests = {"cpu": "1e102", "memory": "1e003", "ephemeral-storage": "7" * 70}
+    container = {"name": "main", "image": "other", "resources": {"requests": requests}}
+    await kube.create(POD, pool.name, bare_pod("odd", containers=[container]))
+    await user.apply(pod_clique_set("next", [pool.clique("worker")]))
     await user.ready(1, of("next"))
 
 
@@ -261,3 +230,47 @@ async def test_a_gang_that_does_not_fit_is_released_once_a_node_autoscaler_appea
     assert not any("affinity" in pod["spec"] for pod in pending.values())
     await pool.add("a-1-0", "a-1-1")
     assert uids(await user.ready(2)) == uids(pending)
+
+
+# Those behind the proxy come last, as each change of fixture restarts services.
+
+
+async def test_one_patch_narrows_every_term_and_lifts_only_our_gate(proxied, proxy, user, pool):
+    await pool.add("a-1-0")
+    terms = [{"matchExpressions": [{"key": key, "operator": "Exists"}]} for key in ("absent", "pool")]
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    spec = {
+        "affinity": {"nodeAffinity": {required: {"nodeSelectorTerms": terms}}},
+        "schedulingGates": [{"name": "example.com/quota"}],
+    }
+    await user.apply(pod_clique_set("pin", [pool.clique("worker", pod_spec=spec)]))
+    await user.until_verdict("pin", "Scheduled", "False", "SchedulingGated")
+
+    [pod] = (await user.pods()).values()
+    pin = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [f"{pool.name}-a-1-0"]}]}
+    assert pod["spec"]["affinity"]["nodeAffinity"][required]["nodeSelectorTerms"] == [t | pin for t in terms]
+    assert pod["spec"]["schedulingGates"] == [{"name": "example.com/quota"}]
+    assert [write[0] for write in controller_writes(proxy) if write[1] == "pods"] == ["POST", "PATCH"]
+
+
+async def test_room_freed_by_a_failure_or_a_rollout_is_kept_for_the_replacement(
+    proxied, proxy, user, pool, recorder
+):
+    await pool.add("a-1-0", "a-1-1")
+    manifest = pod_clique_set("serving", [pool.clique("worker", 2)])
+    pods = await user.run(manifest, 2)
+    await user.apply(pod_clique_set("waiting", [pool.clique("worker")]))
+    await pool.held("waiting-0")
+    seen = await recorder(POD, labels=of("waiting"))
+
+    slow = proxy.hold(matching("POST", "pods"))
+    await user.lose(lost := pods.pop("serving-0-worker-0"))
+    await slow.arrived()
+    await eventually(lambda: _then(user.list(POD), lambda found: lost["metadata"]["name"] not in found))
+    await user.caught_up()
+    slow.release()
+    pods = await user.ready(2, of("serving"))
+
+    await user.apply(edited(manifest, "example.com/model:2"))
+    await user.ready(2, of("serving"), unlike=pods)
+    assert all(is_gated(event.object) for event in seen.events)

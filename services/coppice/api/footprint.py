@@ -4,6 +4,7 @@ The controller calls this on every pod event in the cluster, so equal results ar
 """
 
 import math
+import re
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ Port = tuple[str, str, int]
 
 _INT64_MAX = 2**63 - 1
 _CACHE_SIZE = 16384
+_LEADING_ZEROS = re.compile(r"(?<![0-9.])0+(?=[0-9])")
+_ANY_SIZE = re.compile(r"\+?[0-9]+(\.[0-9]*)?([KMGTPE]i|[numkMGTPE]|[eE]\+?[0-9]+)?")
 _KEPT_FIELDS = (
     "affinity",
     "hostNetwork",
@@ -59,7 +62,14 @@ class Footprint(NamedTuple):
 @lru_cache(maxsize=_CACHE_SIZE)
 def milli(quantity: str | float) -> int:
     """In thousandths, rounded up and clamped to an int64. Raises ValueError."""
-    return max(-_INT64_MAX, min(math.ceil(parse_quantity(quantity) * UNIT), _INT64_MAX))
+    try:
+        amount = parse_quantity(_LEADING_ZEROS.sub("", quantity) if isinstance(quantity, str) else quantity)
+    except ValueError:
+        # The API server takes amounts of any size, and anyone's pod or node can carry one.
+        if _ANY_SIZE.fullmatch(str(quantity)):
+            return _INT64_MAX
+        raise
+    return max(-_INT64_MAX, min(math.ceil(amount * UNIT), _INT64_MAX))
 
 
 def scheduling_view(pod_spec: Json) -> bytes:
