@@ -1020,7 +1020,7 @@ class PodDemand(_message.Message):
     required: _builtins.int
     """All of the gang's required pods are placed, or none of its pods."""
     extra: _builtins.int
-    """Placed as room allows, after the required pods of all gangs."""
+    """Placed as room allows, after the required pods of all gangs but those at the end that these could preempt."""
     def __init__(
         self,
         *,

@@ -283,8 +283,19 @@ def check(case, seed):
     assert [result.id for result in results] == list(gangs), seed
     ledger, outcomes = Ledger(gangs), Counter()
 
-    for result in results:
+    growing = []
+
+    def grow(ceiling):
+        for result in [each for each in growing if _priority(gangs[each.id]) > ceiling]:
+            growing.remove(result)
+            root = gangs[result.id]
+            broken = _enter(ledger, result, root, by_name, required=False, preempting=_preempts(result))
+            assert not broken, f"{seed}: {broken}"
+            _check_domains(result, root, ledger, seed)
+
+    for position, result in enumerate(results):
         root = gangs[result.id]
+        grow(max(_priority(gangs[each.id]) for each in results[position:]))
         if not result.fits:
             assert (bool(result.reasons), result.pods, result.domains) == (True, [], []), seed
             # A gang that waits for terminating pods preempts nobody, on purpose.
@@ -298,15 +309,16 @@ def check(case, seed):
             )
         broken = _enter(ledger, result, root, by_name, required=True, preempting=_preempts(result))
         assert not broken, f"{seed}: {broken}"
-    admitted = [result for result in results if result.fits]
-    for result in admitted:
-        root = gangs[result.id]
-        broken = _enter(ledger, result, root, by_name, required=False, preempting=_preempts(result))
-        assert not broken, f"{seed}: {broken}"
-        _check_domains(result, root, ledger, seed)
-    for result in admitted:
-        _check_counts(result, gangs[result.id], ledger, machines, seed)
+        growing.append(result)
+    grow(-1)
+    for result in results:
+        if result.fits:
+            _check_counts(result, gangs[result.id], ledger, machines, seed)
     return outcomes
+
+
+def _priority(root):
+    return max((role.priority for role, _ in root.members()), default=-1)
 
 
 def _enter(ledger, result, root, by_name, *, required, preempting):

@@ -22,18 +22,29 @@ ORDERS = {
 }
 
 
-@pytest.mark.parametrize("first_priority", [0, 100])
+@pytest.mark.parametrize("first", [{}, {"priority": 100, "preemptionPolicy": "Never"}])
 @pytest.mark.parametrize(("demands", "expected"), ORDERS.values(), ids=ORDERS)
-def test_eight_gpus_are_shared_out(demands, expected, first_priority):
+def test_eight_gpus_are_shared_out(demands, expected, first):
     gangs = [
-        gang(name, pods(name, required, spec(priority=priority), extra=extra))
-        for name, priority, (required, extra) in zip("ab", [first_priority, 0], demands, strict=True)
+        gang(name, pods(name, required, spec(**fields), extra=extra))
+        for name, fields, (required, extra) in zip("ab", [first, {}], demands, strict=True)
     ]
     results = placed([node("n")], *gangs)
     assert counts(results) == expected
     assert [result.fits for result in results] == [
         required <= got for (required, _), got in zip(demands, expected, strict=True)
     ]
+
+
+@pytest.mark.parametrize(
+    ("priorities", "expected"), [((9, 0, 0), [8, 0, 0]), ((9, 9, 0), [6, 2, 0]), ((9, 0, 9), [4, 2, 2])]
+)
+def test_no_gang_is_admitted_only_to_be_preempted_by_extra_pods(priorities, expected):
+    gangs = [
+        gang(name, pods(name, 2, spec(priority=priority), extra=extra))
+        for name, priority, extra in zip("abc", priorities, [6, 0, 0], strict=True)
+    ]
+    assert counts(placed([node("n")], *gangs)) == expected
 
 
 def test_one_role_without_room_holds_back_the_whole_gang():

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import accumulate
 from threading import Event
 from typing import NamedTuple, cast
 
@@ -67,16 +68,25 @@ class _Cycle:
         self._drains: set[int] = set()
 
     def serve(self, gangs: list[Gang]) -> None:
-        admitted = []
-        for gang in gangs:
+        """Extra pods that outrank all gangs still to come go first, or they would preempt those later."""
+        priorities = [max(pods.shape.priority for pods in gang.pods) for gang in gangs]
+        ceilings = list(accumulate(reversed(priorities), max))[::-1]
+        growing: list[Gang] = []
+        for position, gang in enumerate(gangs):
+            if position and ceilings[position] < ceilings[position - 1]:
+                self._grow([each for each in growing if _outranks(each, ceilings[position])])
+                growing = [each for each in growing if not _outranks(each, ceilings[position])]
             with self._cluster.serving(gang.id):
                 minimum = self._arranger.arrange(gang, _required)
-                if minimum is None or self._place_minimum(gang, minimum):
-                    admitted.append(gang)
-        for gang in admitted:
-            if any(pods.extra for pods in gang.pods):
-                with self._cluster.serving(gang.id):
-                    self._place_extras(gang)
+                admitted = minimum is None or self._place_minimum(gang, minimum)
+            if admitted and any(pods.extra for pods in gang.pods):
+                growing.append(gang)
+        self._grow(growing)
+
+    def _grow(self, gangs: list[Gang]) -> None:
+        for gang in gangs:
+            with self._cluster.serving(gang.id):
+                self._place_extras(gang)
 
     def report(self, gang: Gang, result: GangPlacement) -> None:
         """Reasons describe the room that is left after all gangs, as the next snapshot will show it."""
@@ -227,6 +237,10 @@ class _Cycle:
             if block.signature not in self._explanations:
                 self._explanations[block.signature] = explain(room, block)
             return self._explanations[block.signature]
+
+
+def _outranks(gang: Gang, priority: int) -> bool:
+    return any(pods.extra and pods.shape.preempts and pods.shape.priority > priority for pods in gang.pods)
 
 
 def _required(pods: Pods) -> int:
