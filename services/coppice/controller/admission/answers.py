@@ -16,7 +16,7 @@ class Outcome(NamedTuple):
     seats: list[Seat]
     domains: Mapping[str, Domain]
     admitted: Verdict | None = None
-    # Set exactly when some pod is left without a seat.
+    # Why pods that were asked for are left without a seat.
     obstacle: Obstacle | None = None
 
 
@@ -41,16 +41,17 @@ def outcome_of(ask: Ask, placement: GangPlacement) -> Outcome:
     return Outcome(seats, domains, admitted, obstacle)
 
 
-def leeway_for(ask: Ask, draining: bool) -> Leeway:
+def next_leeway(ask: Ask, tried: Leeway, obstacle: Obstacle | None, draining: bool) -> Leeway | None:
     """What is left to try for a gang whose required pods did not fit."""
-    if not has_been_bound(ask.workload, ask.gang):
-        return Leeway()
+    if tried.piecemeal or not has_been_bound(ask.workload, ask.gang):
+        return None
+    if not (tried.roaming or draining or ask.domains.keys() <= ask.anchored):
+        return Leeway(roaming=True)
     tally = ask.workload.index.gang(ask.gang).tally
-    required = sum(len(party.required) for party in ask.parties.values())
-    return Leeway(
-        piecemeal=tally.created > tally.gated and required > 1,
-        roaming=not draining and not ask.domains.keys() <= ask.anchored,
-    )
+    required = {pod.uid for party in ask.parties.values() for pod in party.required}
+    if obstacle and tally.created > tally.gated and ask.loose and len(ask.loose | required) > 1:
+        return tried._replace(piecemeal=obstacle)
+    return None
 
 
 def with_the_rest_released(ask: Ask, outcome: Outcome) -> Outcome:

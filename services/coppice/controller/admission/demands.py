@@ -10,11 +10,12 @@ from coppice.api.footprint import scheduling_view
 from coppice.api.kinds import GANG
 from coppice.controller.admission.capacity import Capacity
 from coppice.controller.admission.seating import Seating, gang_id
-from coppice.controller.admission.state import Domain
+from coppice.controller.admission.state import Domain, Obstacle
 from coppice.controller.counts import Clique, Place
-from coppice.controller.decisions.quorum import has_been_bound
+from coppice.controller.decisions.quorum import has_been_bound, is_complete
+from coppice.controller.decisions.recovery import has_run
 from coppice.controller.records import Pod
-from coppice.controller.topology import Scope, levels_of, scopes_of
+from coppice.controller.topology import SET_SCOPE, Scope, levels_of, scopes_of
 from coppice.controller.workload import Workload
 from coppice_client.v1 import planner_pb2 as pb
 
@@ -25,8 +26,8 @@ _ANCHORS = 32
 class Leeway(NamedTuple):
     """What a gang that has run before may settle for, when it does not fit as it was."""
 
-    # Replacements go one by one.
-    piecemeal: bool = False
+    # Why its pods do not fit together. With this, replacements go one by one and the others stay behind.
+    piecemeal: Obstacle | None = None
     # A scope with no pod left may leave its recorded domain.
     roaming: bool = False
 
@@ -54,6 +55,9 @@ class Ask:
     domains: dict[str, Domain] = field(default_factory=dict)
     # The scopes that have a pod on a node.
     anchored: set[str] = field(default_factory=set)
+    # The UIDs of the replacements that could go one by one, and of the pods left out when they do.
+    loose: set[str] = field(default_factory=set)
+    left_out: set[str] = field(default_factory=set)
 
     def pod_uids(self) -> set[str]:
         return {pod.uid for party in self.parties.values() for pod in (*party.required, *party.extra)}
@@ -82,12 +86,7 @@ class Demands:
 
         for clique, place in cliques:
             path = self._enter_scopes(ask, messages, clique, place, remembers)
-            waiting = sorted(filter(self._seating.is_waiting, clique.holders.values()), key=_index)
-            assert clique.resource
-            lacking = max(clique.resource.minimum - (len(clique.holders) - len(waiting)), 0)
-            # One pod alone must not choose a domain that is too small for the rest.
-            if leeway.piecemeal and all(each.key in ask.domains for each in path if each.pack.required):
-                lacking = 0
+            waiting, lacking = self._wanted(ask, clique, path, leeway)
             for position, pod in enumerate(waiting):
                 party = parties.get((path, pod.shape)) or parties.setdefault((path, pod.shape), Party(path))
                 (party.required if position < lacking else party.extra).append(pod)
@@ -102,6 +101,28 @@ class Demands:
             )
         self._add_later_gangs(ask, messages)
         self.asks.append(ask)
+
+    def _wanted(
+        self, ask: Ask, clique: Clique, path: tuple[Scope, ...], leeway: Leeway
+    ) -> tuple[list[Pod], int]:
+        """The clique's pods to ask for, and how many of the first of them are required."""
+        assert clique.resource
+        waiting = sorted(filter(self._seating.is_waiting, clique.holders.values()), key=_index)
+        placed = len(clique.holders) - len(waiting)
+        lacking = max(clique.resource.minimum - placed, 0)
+        # A clique that starts anew goes whole, and no pod chooses a domain that is too small for the rest.
+        has_domains = all(each.key in ask.domains for each in path if each.pack.required)
+        together = not (has_domains and (placed or has_run(clique, clique.resource.status)))
+        loose = (
+            [] if together else [*waiting[:lacking], *filter(self._seating.is_replacement, waiting[lacking:])]
+        )
+        ask.loose.update(pod.uid for pod in loose)
+        if leeway.piecemeal:
+            ask.left_out.update(pod.uid for pod in waiting if pod.uid not in ask.loose)
+            return loose, 0
+        if together and not is_complete(ask.workload, ask.gang):
+            return [], 0
+        return waiting, lacking
 
     def _enter_scopes(
         self,
@@ -133,7 +154,9 @@ class Demands:
             if scope.pack.required:
                 domain = self._domain_of(anchors, levels_of(workload), scope.pack.required)
                 if not domain and (anchors or remembers):
-                    domain = _recorded(workload, ask.gang, scope.key)
+                    # The base gang's record counts for all, as it is the one that moves first.
+                    shared = scope.key == SET_SCOPE and _recorded(workload, place.base_gang, scope.key)
+                    domain = shared or _recorded(workload, ask.gang, scope.key)
                 if domain:
                     ask.domains[scope.key] = domain
             messages[path] = parent.children.add(

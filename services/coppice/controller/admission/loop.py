@@ -5,7 +5,7 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import grpc
 import structlog
@@ -22,12 +22,13 @@ from coppice.controller.admission.seating import Seating, gang_id
 from coppice.controller.admission.state import Obstacle, Ticket
 from coppice.controller.counts import Place
 from coppice.controller.decisions.gates import needs_room
+from coppice.controller.decisions.quorum import is_complete
 from coppice.controller.records import Pod
 from coppice.controller.workload import Workload
 from coppice.kube.backoff import backoff
 from coppice.kube.informer import Key
 from coppice_client import CallError, Planner
-from coppice_client.v1.planner_pb2 import Node
+from coppice_client.v1.planner_pb2 import GangPlacement, Node
 
 log = structlog.get_logger()
 _tracer = trace.get_tracer("coppice")
@@ -42,13 +43,18 @@ _REFRESH_SECONDS = 10
 # Going through all waiting gangs may take this share of the time at most.
 _DUTY = 0.25
 _GATHER_SECONDS = 0.005
+# The pods of running gangs are served in small rounds of their own, which may delay the others this long.
+_PRECEDENCE_SECONDS = 1
 
 Gang = tuple[Workload, str]
 
 
-class _Waiting(NamedTuple):
+@dataclass(slots=True)
+class _Waiting:
     since: float
     parent: context.Context
+    # Its counts of cliques and pods when it last asked, and whether those were all.
+    size: tuple[int, ...] = ()
 
 
 class Admission:
@@ -65,16 +71,24 @@ class Admission:
         self._waiting: dict[Gang, _Waiting] = {}
         # Of the waiting gangs, those whose pods have changed since they were last placed.
         self._changed: set[Gang] = set()
+        # Of the gangs in this round, those whose required pods did not fit.
+        self._broken: set[str] = set()
         self._room_appeared = False
         # When all waiting gangs are due, and before which they are not served again.
         self._retry_at = math.inf
         self._rest_until = 0.0
+        self._reviewing = 0.0
         self._failures = 0
         self._stirred = asyncio.Event()
 
     def ask(self, workload: Workload, gang: str, parent: Callable[[], context.Context]) -> None:
         if (workload, gang) not in self._waiting:
             self._waiting[workload, gang] = _Waiting(time.time(), parent())
+        waiting, tally = self._waiting[workload, gang], workload.index.gang(gang).tally
+        if waiting.size != (
+            size := (tally.cliques, tally.desired, tally.created, is_complete(workload, gang))
+        ):
+            waiting.size = size
             self._changed.add((workload, gang))
             self._stirred.set()
 
@@ -85,7 +99,7 @@ class Admission:
             self._retry_in(0)
 
     def layout_changed(self) -> None:
-        if self._seating.has_vacancies:
+        if self._seating.holds_room:
             self._stirred.set()
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
@@ -106,6 +120,8 @@ class Admission:
                 self._retry_in(_REFRESH_SECONDS)
         if (pod := new or old) and pod.set_name:
             self._own_pod_changed(pod, old, new)
+        elif old and self._seating.unseat(old):
+            self.reconsider()  # Its labels were edited away.
 
     def _own_pod_changed(self, pod: Pod, old: Pod | None, new: Pod | None) -> None:
         alive = bool(new and new.live)
@@ -114,7 +130,7 @@ class Admission:
                 self.reconsider()
             if alive:
                 return
-        if pod.node and not alive:
+        if pod.node and not alive and not (old and old.finished):
             self._seating.vacate(pod, freed=new is None or new.finished, now=time.time())
             self._stirred.set()
         if self._waiting and not (old and new and (old.live, old.shape) == (new.live, new.shape)):
@@ -130,26 +146,32 @@ class Admission:
         """Runs until cancelled."""
         while True:
             self._stirred.clear()
-            started = time.time()
-            if self._seating.review(started):
-                self.reconsider()
-            reviewing = time.time() - started
-            if gangs := self._due(started):
-                await self._serve(gangs)
-                continue
-            await asyncio.sleep(reviewing / _DUTY)
-            await self._sleep()
+            if not await self.serve_due():
+                await asyncio.sleep(self._reviewing / _DUTY)
+                await self._sleep()
+
+    async def serve_due(self) -> bool:
+        """Runs one round, and says whether any gang was due."""
+        started = time.time()
+        if self._seating.review(started):
+            self.reconsider()
+        self._reviewing = time.time() - started
+        if not (gangs := self._due(started)):
+            return False
+        try:
+            await self._serve(gangs)
+        except Exception:
+            # Statuses are still written and sets deleted while admission is in trouble.
+            log.exception("admission failed")
+            self._retry_in(_REFRESH_SECONDS)
+        return True
 
     async def _sleep(self) -> None:
-        now = time.time()
-        expiry = min((each for each in self._seating.deadlines() if each > now), default=math.inf)
-        until = min(expiry, max(self._retry_at, self._rest_until))
+        until = min(self._seating.next_deadline(), max(self._retry_at, self._rest_until))
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(None if until == math.inf else until - now):
+            async with asyncio.timeout(None if until == math.inf else until - time.time()):
                 await self._stirred.wait()
         await asyncio.sleep(_GATHER_SECONDS)
-        if time.time() >= expiry:
-            self.reconsider()
 
     def _retry_in(self, seconds: float) -> None:
         if (due := time.time() + seconds) < self._retry_at:
@@ -159,7 +181,7 @@ class Admission:
     def _due(self, now: float) -> list[Gang]:
         """Gangs that did not fit are left out until room appears. Then no newcomer overtakes them."""
         running = [gang for gang in self._changed if _has_started(*gang)]
-        if running or now < max(self._retry_at, self._rest_until):
+        if now < max(self._retry_at, self._rest_until) + (_PRECEDENCE_SECONDS if running else 0):
             gangs = running if self._room_appeared else list(self._changed)
         else:
             gangs = list(self._waiting)
@@ -171,16 +193,22 @@ class Admission:
         started, everyone = time.time(), len(gangs) == len(self._waiting)
         parent = self._waiting[gangs[-1]].parent
         with _tracer.start_as_current_span("admit gangs", parent, attributes={"coppice.gangs": len(gangs)}):
-            again = await self._place(dict.fromkeys(gangs, Leeway()))
-            await self._place(again)
-        unserved = {gang_id(*gang) for gang in gangs if gang in self._waiting and gang not in self._changed}
-        if self._seating.give_up(unserved):
+            self._broken.clear()
+            tries = dict.fromkeys(gangs, Leeway())
+            while tries:
+                tries = await self._place(tries)
+        unserved = {
+            gang_id(*gang)
+            for gang in gangs
+            if gang in self._waiting and gang not in self._changed and gang[0].ticket(gang[1]).obstacle
+        }
+        if self._seating.give_up(unserved, self._broken):
             self.reconsider()
         if everyone and self._waiting:
             self._rest_until = started + min((time.time() - started) / _DUTY, _REFRESH_SECONDS)
 
     async def _place(self, gangs: dict[Gang, Leeway]) -> dict[Gang, Leeway]:
-        """Returns those that should be tried once more, with leeway."""
+        """Returns those that should be tried once more, with more leeway."""
         queue = sorted(filter(self._still_waits, gangs), key=self._rank)
         if not queue:
             return {}
@@ -188,7 +216,13 @@ class Admission:
             self.reconsider()
         demands = Demands(self._capacity, self._seating)
         for gang in queue:
-            demands.add(*gang, gangs[gang])
+            try:
+                demands.add(*gang, gangs[gang])
+            except Exception:
+                # An object that was edited by hand must not hold up every other gang.
+                log.exception("gang left out", namespace=gang[0].namespace, gang=gang[1])
+                del demands.request.gangs[len(demands.asks) :]
+                self._retry_in(_REFRESH_SECONDS)
         try:
             response = await self._planner.place(demands.request)
         except CallError as error:
@@ -199,16 +233,28 @@ class Admission:
             self._go_without(demands.asks, error)
             return {}
         self._failures = 0
-        draining = self._seating.draining(time.time())
+        draining = self._seating.draining()
         again = {}
         for ask, placement in zip(demands.asks, response.gangs, strict=True):
             gang = ask.workload, ask.gang
-            tried = placement.fits or any(gangs[gang])
-            if not tried and any(leeway := answers.leeway_for(ask, placement.id in draining)):
+            if leeway := self._answer(ask, gangs[gang], placement, placement.id in draining):
                 again[gang] = leeway
-            else:
-                self._settle(ask, answers.with_the_rest_released(ask, answers.outcome_of(ask, placement)))
         return again
+
+    def _answer(self, ask: Ask, tried: Leeway, placement: GangPlacement, draining: bool) -> Leeway | None:
+        outcome = answers.outcome_of(ask, placement)
+        if not placement.fits:
+            self._broken.add(placement.id)
+            if leeway := answers.next_leeway(ask, tried, outcome.obstacle, draining):
+                return leeway
+        elif tried.piecemeal:
+            # The reason is that of all its pods. Where some went, the next round finds it for the rest.
+            outcome = outcome._replace(obstacle=None if outcome.seats else tried.piecemeal)
+        else:
+            self._broken.discard(placement.id)
+        # Room that its own predecessors are about to free is no reason to give up packing or to add nodes.
+        self._settle(ask, outcome if draining else answers.with_the_rest_released(ask, outcome))
+        return None
 
     def _go_without(self, asks: list[Ask], error: CallError) -> None:
         self._failures += 1
@@ -233,16 +279,16 @@ class Admission:
             return
         ticket = workload.tickets.setdefault(name, Ticket())
         for seat in outcome.seats:
-            self._seating.seat(ticket, seat)
-        ticket.turned_away = ask.pod_uids() - ticket.seats.keys()
+            self._seating.seat(workload, name, seat)
+        ticket.turned_away = (ask.pod_uids() | ask.left_out) - ticket.seats.keys()
         if outcome.seats:
             ticket.domains |= outcome.domains
             ticket.admitted = outcome.admitted
-        if needs_room(workload, name) and not outcome.obstacle:
-            self._changed.add(gang)
-        elif not needs_room(workload, name):
+        if not needs_room(workload, name):
             _WAIT_SECONDS.observe(time.time() - self._waiting.pop(gang).since)
             self._changed.discard(gang)
+        elif outcome.seats and not outcome.obstacle:
+            self._changed.add(gang)
         if outcome.seats or not ticket.answered or ticket.obstacle != outcome.obstacle:
             ticket.answered, ticket.obstacle = True, outcome.obstacle
             changes.admission_answered(workload, name, time.time())

@@ -1,6 +1,7 @@
 """Room that no pod shows yet: seats for pods about to be released, and vacancies for replacements."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from coppice.api import labels
@@ -28,7 +29,18 @@ class _Vacancy:
     # When the predecessor gave up its room.
     freed_at: float | None = None
     gang: str = ""
+    base_gang: str = ""
+    # Until the replacement exists the room is free for nobody, or the gang's extra pods would take it.
+    claimed: bool = False
+    # The predecessor has taken too long to go.
+    overdue: bool = False
     hold: Hold | None = None
+
+    @property
+    def deadline(self) -> float:
+        if self.freed_at is not None:
+            return self.freed_at + _KEPT_SECONDS
+        return math.inf if self.overdue else self.opened_at + _PATIENCE_SECONDS
 
 
 class Seating:
@@ -36,13 +48,17 @@ class Seating:
         self._capacity = capacity
         self._workloads = workloads
         self._tickets: dict[str, Ticket] = {}
+        # The tickets with seats, and whose they are.
+        self._issued: dict[Ticket, tuple[Workload, str]] = {}
         self._vacancies: dict[tuple[str, str, int], _Vacancy] = {}
 
     @property
-    def has_vacancies(self) -> bool:
-        return bool(self._vacancies)
+    def holds_room(self) -> bool:
+        return bool(self._vacancies or self._issued)
 
-    def seat(self, ticket: Ticket, seat: Seat) -> None:
+    def seat(self, workload: Workload, gang: str, seat: Seat) -> None:
+        ticket = workload.tickets[gang]
+        self._issued[ticket] = workload, gang
         ticket.seats[seat.pod.uid] = seat
         self._tickets[seat.pod.uid] = ticket
         if seat.node:
@@ -51,12 +67,17 @@ class Seating:
     def unseat(self, pod: Pod) -> Seat | None:
         ticket = self._tickets.pop(pod.uid, None)
         seat = ticket.seats.pop(pod.uid) if ticket else None
+        if ticket and not ticket.seats:
+            del self._issued[ticket]
         if seat and seat.node:
             self._capacity.give_back(Hold(seat.node, seat.pod.footprint, Use.RESERVED))
         return seat
 
     def is_waiting(self, pod: Pod) -> bool:
         return pod.gated and pod.uid not in self._tickets
+
+    def is_replacement(self, pod: Pod) -> bool:
+        return (pod.namespace, pod.clique, pod.index) in self._vacancies
 
     def node_of(self, pod: Pod) -> str:
         """Where it is or is going; empty if that is not known."""
@@ -74,51 +95,70 @@ class Seating:
             vacancy.freed_at = now
 
     def review(self, now: float) -> bool:
-        """Keeps each vacancy for its gang or closes it. Says whether kept room has been given up."""
-        given_up = False
+        """Gives back the room that nobody has a claim to. Says whether a waiting gang may gain by it."""
+        gain = False
+        for ticket, (workload, gang) in list(self._issued.items()):
+            # Its cliques have left the set, as orphans do, so nothing would release these pods.
+            if workload.tickets.get(gang) is not ticket:
+                gain = True
+                for seat in list(ticket.seats.values()):
+                    self.unseat(seat.pod)
         for key, vacancy in list(self._vacancies.items()):
-            vacancy.gang = self._heir(vacancy.predecessor)
-            if not vacancy.gang or (vacancy.freed_at is not None and now >= vacancy.freed_at + _KEPT_SECONDS):
-                given_up |= self._close(key)
-            elif vacancy.freed_at is not None and vacancy.hold is None:
-                pod = vacancy.predecessor
-                vacancy.hold = Hold(pod.node, pod.footprint, Use.RESERVED, vacancy.gang)
-                self._capacity.take(vacancy.hold)
-        return given_up
+            expired = now >= vacancy.deadline
+            if not self._find_heir(vacancy) or (expired and vacancy.freed_at is not None):
+                gain |= self._close(key)
+            elif expired:
+                gain = vacancy.overdue = True
+            elif vacancy.freed_at is not None:
+                self._keep(vacancy)
+        return gain
 
-    def draining(self, now: float) -> set[str]:
+    def draining(self) -> set[str]:
         """The gangs that can expect a predecessor's room soon."""
-        return {
-            vacancy.gang
-            for vacancy in self._vacancies.values()
-            if vacancy.freed_at is None and now < vacancy.opened_at + _PATIENCE_SECONDS
-        }
+        return {each.gang for each in self._vacancies.values() if each.freed_at is None and not each.overdue}
 
-    def give_up(self, gangs: set[str]) -> bool:
-        """For gangs that do not fit even with what is kept for them, unless more of it is yet to come."""
-        gangs = gangs - {vacancy.gang for vacancy in self._vacancies.values() if vacancy.freed_at is None}
-        closed = [self._close(key) for key, vacancy in list(self._vacancies.items()) if vacancy.gang in gangs]
+    def give_up(self, unserved: set[str], broken: set[str]) -> bool:
+        """For gangs with pods that do not fit even in what is kept for them, unless more is yet to come.
+
+        Of those, the `broken` ones lack a minimum. Their scaled gangs have to wait, so keep nothing either.
+        """
+        unserved = unserved - {
+            each.gang for each in self._vacancies.values() if each.freed_at is None or not each.claimed
+        }
+        broken = broken & unserved
+        closed = [
+            self._close(key)
+            for key, each in list(self._vacancies.items())
+            if each.gang in unserved or (each.base_gang in broken and each.hold)
+        ]
         return any(closed)
 
-    def deadlines(self) -> Iterator[float]:
-        for vacancy in self._vacancies.values():
-            if vacancy.freed_at is None:
-                yield vacancy.opened_at + _PATIENCE_SECONDS
-            else:
-                yield vacancy.freed_at + _KEPT_SECONDS
+    def next_deadline(self) -> float:
+        return min((each.deadline for each in self._vacancies.values()), default=math.inf)
 
-    def _heir(self, predecessor: Pod) -> str:
-        """The gang that still lacks a place for this pod's index."""
+    def _find_heir(self, vacancy: _Vacancy) -> bool:
+        """Whether some gang still lacks a place for the predecessor's index."""
+        predecessor = vacancy.predecessor
         workload = self._workloads.get((predecessor.namespace, predecessor.set_name))
         if not (workload and workload.active_root and is_admitted_here(workload)):
-            return ""
+            return False
         clique = workload.clique(predecessor.clique)
         if not (clique and clique.resource and 0 <= predecessor.index < clique.resource.replicas):
-            return ""
-        successor = clique.holders.get(predecessor.index)
-        if successor and not self.is_waiting(successor):
-            return ""
-        return gang_id(workload, clique.resource.labels.get(labels.GANG, ""))
+            return False
+        successor, tags = clique.holders.get(predecessor.index), clique.resource.labels
+        vacancy.gang = gang_id(workload, tags.get(labels.GANG, ""))
+        vacancy.base_gang = gang_id(workload, tags.get(labels.BASE_GANG, ""))
+        vacancy.claimed = successor is not None
+        return successor is None or self.is_waiting(successor)
+
+    def _keep(self, vacancy: _Vacancy) -> None:
+        pod = vacancy.predecessor
+        hold = Hold(pod.node, pod.footprint, Use.RESERVED, vacancy.gang if vacancy.claimed else "")
+        if hold != vacancy.hold:
+            if vacancy.hold:
+                self._capacity.give_back(vacancy.hold)
+            self._capacity.take(hold)
+            vacancy.hold = hold
 
     def _close(self, key: tuple[str, str, int]) -> bool:
         vacancy = self._vacancies.pop(key, None)

@@ -29,7 +29,7 @@ class Obstacle(NamedTuple):
     message: str
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Ticket:
     # By pod UID, until the cache shows the pod released or gone.
     seats: dict[str, Seat] = field(default_factory=dict)

@@ -1,0 +1,221 @@
+"""Admission in orders of events that a real cluster takes too seldom or too slowly to test."""
+
+from types import SimpleNamespace
+
+import pytest
+from structlog.testing import capture_logs
+
+from coppice.api.kinds import CLIQUE, GANG, POD, POD_CLIQUE_SET
+from coppice.controller.admission import demands, loop
+from coppice.serving.config import ControllerConfig
+from tests.decisions.facts import SET
+from tests.scheduling.rig import IN_ONE_RACK, Rig, node_of
+from tests.support import builders
+from tests.support.builders import group, pod_clique_set
+from tests.support.user import condition, is_gated, uids
+
+
+@pytest.fixture
+def rig(monkeypatch):
+    rig = Rig()
+    monkeypatch.setattr(loop, "time", SimpleNamespace(time=lambda: rig.store.now))
+    with capture_logs() as rig.logs:
+        yield rig
+    assert [each for each in rig.logs if each["log_level"] == "error"] == []
+
+
+def clique(name, replicas=1, min_available=None, gpus=8, **extra):
+    return builders.clique(name, replicas, min_available, gpus, **extra)
+
+
+async def start(rig, nodes, *cliques, **fields):
+    rig.add(*nodes.split())
+    rig.apply(pod_clique_set(SET, cliques, **fields))
+    await rig.settle()
+
+
+def scale(rig, name, replicas):
+    rig.store.patch(CLIQUE, f"{SET}-{name}", {"spec": {"replicas": replicas}})
+
+
+def held(rig, gang="0"):
+    return condition(rig.store.get(GANG, f"{SET}-{gang}"), "Held").get("message", "")
+
+
+@pytest.mark.parametrize("gpus", [8, 4], ids=["for its own extra pods", "for another gang"])
+async def test_room_is_not_free_while_the_replacement_is_being_created(rig, gpus):
+    replicas = 1 if gpus == 8 else 2
+    await start(rig, "a0 a1", clique("leader", gpus=gpus), clique("worker", 3, 1), replicas=replicas)
+    before = rig.nodes()
+    rig.stalled = {"create"}
+    rig.lose("0-leader", "0-worker-0")
+    await rig.settle()
+    assert set(rig.nodes()) == {None}
+
+    rig.stalled = set()
+    await rig.settle()
+    assert list(map(bool, rig.nodes())) == list(map(bool, before))
+
+
+async def test_a_clique_that_lost_its_rack_chooses_the_next_with_all_its_pods(rig):
+    await start(rig, "a0 a1 a2", clique("front"), clique("worker", 2, topologyConstraint=IN_ONE_RACK))
+    rig.add("b0", "c0", "c1")
+    rig.cordon(*rig.nodes("0-worker"))
+    for name in ("0-worker-0", "0-worker-1"):
+        rig.lose(name)
+        await rig.settle()
+        rig.stalled = {"create"}
+    assert rig.nodes("0-worker") == [None]
+
+    rig.stalled = set()
+    await rig.settle()
+    assert sorted(rig.nodes("0-worker")) == ["c0", "c1"]
+
+
+async def test_a_clique_scaled_up_from_zero_goes_whole_and_holds_no_replacement_back(rig):
+    await start(rig, "a0 a1 a2 a3", clique("front", 2, gpus=4), clique("worker", 3))
+    scale(rig, "0-worker", 0)
+    await rig.settle()
+    rig.cordon(spare := min(set(rig.cordoned) - set(rig.nodes())))
+    scale(rig, "0-worker", 3)
+    await rig.settle()
+    rig.lose("0-front-0")
+    await rig.settle()
+    assert list(map(bool, rig.nodes())) == [True, True, False, False, False]
+    assert held(rig).startswith("needs 24 nvidia.com/gpu")
+
+    rig.add(spare)
+    await rig.settle()
+    assert all(rig.nodes())
+
+
+async def test_replacements_without_room_are_not_called_extra_pods(rig):
+    await start(rig, "a0 a1 a2", clique("worker", 3))
+    rig.cordon(*rig.nodes()[:2])
+    rig.lose("0-worker-0", "0-worker-1")
+    await rig.settle()
+    assert held(rig).startswith("needs 16 nvidia.com/gpu")
+
+
+async def test_no_room_is_kept_for_a_scaled_gang_whose_base_gang_needs_it(rig):
+    await start(rig, "a0 a1", clique("worker"), groups=[group("model", ["worker"], replicas=2)])
+    base, scaled = rig.nodes()
+    rig.cordon(base)
+    rig.lose("0-model")
+    await rig.settle()
+    assert rig.nodes() == [scaled, None]
+
+
+async def test_a_gang_with_extra_pods_that_waits_for_the_scheduler_is_not_withdrawn(rig):
+    rig.stalled = {"bind"}
+    await start(rig, "a0", clique("worker", 2, 1))
+    before = uids(rig.pods())
+    await rig.run(1)
+    rig.store.now += 3600
+    await rig.settle()
+    assert (uids(rig.pods()), rig.nodes()) == (before, ["a0", None])
+
+
+async def test_a_half_released_gang_without_room_for_the_rest_is_withdrawn(rig):
+    rig.stalled = {"release"}
+    await start(rig, "a0 a1", clique("worker", 2))
+    rig.controller.advance(rig.controller.jobs[0])
+    [taken] = filter(None, rig.nodes())
+    rig.cordon(*({"a0", "a1"} - {taken}))
+    rig.stalled = set()
+    rig.restart()
+    await rig.settle(seconds=3600)
+    assert rig.nodes() == [None, None]
+
+
+async def test_a_gang_that_has_run_is_not_withdrawn_after_its_podgang_was_deleted(rig):
+    await start(rig, "a0 a1 a2", clique("worker", 2))
+    survivor = uids(rig.pods("0-worker-1"))
+    rig.stalled = {"bind"}
+    rig.lose("0-worker-0")
+    await rig.settle()
+    rig.cordon(stale := rig.nodes()[0])
+    rig.store.delete(GANG, f"{SET}-0")
+    rig.stalled = set()
+    rig.restart()
+    await rig.settle()
+    await rig.settle(seconds=3600)
+    assert uids(rig.pods("0-worker-1")) == survivor
+    assert rig.nodes()[0] not in (stale, None)
+
+
+async def test_pods_that_were_orphaned_before_their_release_are_placed_again(rig):
+    rig.stalled = {"release"}
+    await start(rig, "a0", clique("worker"))
+    manifest = rig.store.get(POD_CLIQUE_SET, SET)
+    for kind, items in rig.store.objects.items():
+        for name in list(items) if kind not in (POD, POD_CLIQUE_SET) else ():
+            rig.store.patch(kind, name, {"metadata": {"ownerReferences": None}})
+    rig.store.delete(POD_CLIQUE_SET, SET)
+    await rig.settle()
+    rig.stalled = set()
+    await rig.settle()
+    assert rig.nodes() == [None]
+
+    rig.apply({**manifest, "status": None})
+    await rig.settle()
+    assert rig.nodes() == ["a0"]
+
+
+async def test_a_replacement_is_not_released_unpinned_while_its_predecessor_is_going(rig):
+    rig.config = ControllerConfig(when_nothing_fits="release")
+    rig.restart()
+    await start(rig, "a0", clique("worker"))
+    rig.stalled = {"terminate"}
+    rig.lose("0-worker")
+    await rig.settle()
+    assert is_gated(rig.pods()["0-worker-0"])
+
+    await rig.settle(seconds=120)
+    assert not is_gated(rig.pods()["0-worker-0"])
+
+
+async def test_a_gang_that_trips_admission_up_holds_up_no_other(rig, monkeypatch):
+    def scopes_of(traits, name, at, real=demands.scopes_of):
+        return real(traits, name, at) if at.set_replica else 1 / 0
+
+    monkeypatch.setattr(demands, "scopes_of", scopes_of)
+    await start(rig, "a0 b0", clique("worker"), replicas=2, topologyConstraint=IN_ONE_RACK)
+    assert list(map(bool, rig.nodes())) == [False, True]
+    assert "gang left out" in {each["event"] for each in rig.logs}
+    rig.logs.clear()
+
+
+@pytest.mark.parametrize("seed", range(12))
+async def test_whatever_happens_racks_hold_and_no_gang_that_fits_stays_waiting(rig, seed):
+    """The rig itself checks at every write that no room is granted twice."""
+    rng, nodes = rig.rng, ["a0", "a1", "a2", "b0", "b1", "b2"]
+    rng.seed(seed)
+    rig.add(*nodes)
+    cliques = [clique("front"), clique("worker", 2, 1)]
+    groups = [group("model", ["worker"], replicas=2)]
+    rig.apply(pod_clique_set(SET, cliques, groups, replicas=3, topologyConstraint=IN_ONE_RACK))
+    for _ in range(12):
+        await rig.run(rng.randint(1, 12))
+        rng.choice(
+            [
+                lambda: rig.lose(rng.choice([*rig.pods(), "0", "1", "2"])),
+                lambda: rig.lose(rng.choice("012")),
+                lambda: rig.add(rng.choice(nodes), cordoned=rng.random() < 0.5),
+                rig.restart,
+            ]
+        )()
+    await rig.settle()
+    await rig.settle(seconds=601)
+
+    free = [name for name in nodes if not (rig.cordoned[name] or rig.taken()[name])]
+    for replica in "012":
+        pods = rig.pods(replica)
+        assert all(is_gated(pod) or "nodeName" in pod["spec"] for pod in pods.values())
+        racks = {node_of(pod)[0] for pod in pods.values() if node_of(pod)}
+        assert len(racks) <= 1
+        lacking = (not any(rig.nodes(f"{replica}-front"))) + (not any(rig.nodes(f"{replica}-model-0")))
+        for rack in racks or "ab":
+            assert all(rig.nodes(replica)) or sum(name[0] == rack for name in free) < max(lacking, 1)
+        if not condition(rig.store.get(GANG, f"{SET}-{replica}"), "InitiallyScheduled"):
+            assert not racks
