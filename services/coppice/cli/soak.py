@@ -57,7 +57,7 @@ def soak(
 def _print(report: "Report", seed: int) -> None:
     print(
         f"{report.changes} changes, {report.pods_deleted} pods deleted, "
-        f"{report.kills} services killed, {report.faults} requests failed on purpose"
+        f"{report.kills} services killed, {report.faults} requests failed or delayed"
     )
     for name, growth in report.memory.items():
         print(f"{name:<10}  {growth.early:.1f} MiB, then {growth.late:.1f} MiB")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from coppice.api import kinds
-from coppice.sandbox.proxy import Proxy
+from coppice.sandbox.proxy import Fault, Proxy
 from coppice.sandbox.services import Service, Services
 
 # Far more often than by default, so that the sweeper meets every kind of change half done.
@@ -40,11 +40,12 @@ class Chaos:
     async def run(self, until: float, *, killing: bool) -> None:
         """Leaves every service running. Raises SandboxError if one ends by itself."""
         chance = self._chance
-        while time.monotonic() < until:
-            self._spoil()
+        # However slow the machine, a soak has had a kill and a fault.
+        while time.monotonic() < until or not self.faults:
+            fault = self._spoil()
             await asyncio.sleep(chance.uniform(0.5, 3))
             self._proxy.clear()
-            self.faults += sum(request.injected for request in self._proxy.requests)
+            self.faults += fault.hits
             self._proxy.requests.clear()
             for service in self._services:
                 service.check()
@@ -52,14 +53,17 @@ class Chaos:
                 await self._kill(chance.choice(self._services))
             await asyncio.sleep(chance.uniform(0, 2))
 
-    def _spoil(self) -> None:
+    def _spoil(self) -> Fault:
         chance, proxy = self._chance, self._proxy
         fault = chance.choice(list(_FAULTS))
-        proxy.inject(lambda _: True, probability=0.3, seed=chance.getrandbits(32), **_FAULTS[fault])
+        injected = proxy.inject(
+            lambda _: True, probability=0.3, seed=chance.getrandbits(32), **_FAULTS[fault]
+        )
         resource = chance.choice(_WATCHED).plural
         what, spoil = chance.choice([("paused", proxy.pause_watches), ("dropped", proxy.drop_watches)])
         spoil(resource)
         self._note(f"API faults: {fault}; watches of {resource} {what}")
+        return injected
 
     async def _kill(self, service: Service) -> None:
         self._note(f"kill the {service.name}")
