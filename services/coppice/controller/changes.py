@@ -94,7 +94,8 @@ def child_changed(workload: Workload, old: Resource | None, new: Resource | None
     if kind is RESOURCE_CLAIM:
         _claim_changed(workload, old, new)
     elif kind in POD_GROUP_KINDS:
-        if not (old and new and _same_but_for_status(old, new)):
+        # One generation can read differently after an upgrade of the CRD.
+        if not (old and new and _same_but_for_status(old, new) and old.spec == new.spec):
             agenda.mark(Concern.POD_GROUP, name)
             agenda.mark(Concern.GATES, name)
     else:

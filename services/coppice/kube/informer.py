@@ -9,6 +9,7 @@ import contextlib
 import heapq
 import itertools
 import random
+import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -26,6 +27,7 @@ Record = TypeVar("Record")
 Key = tuple[str, str]
 # How often to ask for an optional resource that the server does not have.
 _ABSENT_SECONDS = 5
+_SHORTEST_WATCH = 300
 
 
 class Informer(Generic[Record]):
@@ -89,7 +91,12 @@ class Informer(Generic[Record]):
                 if not listed:
                     await self._list()
                     listed = True
+                started = time.monotonic()
                 await self._watch()
+                if self._on_served and time.monotonic() - started < _SHORTEST_WATCH:
+                    # An upgrade of a CRD ends its watches, whose last events the old schema has pruned.
+                    self._identities = {key: (uid, "") for key, (uid, _) in self._identities.items()}
+                    listed = False
             except errors.Expired:
                 listed = False
             except errors.ApiError as error:
@@ -147,7 +154,7 @@ class Informer(Generic[Record]):
             labels=self._labels,
             fields=self._fields,
             metadata_only=self._metadata_only,
-            seconds=random.uniform(300, 600),
+            seconds=random.uniform(_SHORTEST_WATCH, 2 * _SHORTEST_WATCH),
             silence=self._silence,
         )
         async with contextlib.aclosing(events):
