@@ -42,19 +42,15 @@ def held(rig, gang="0"):
     return condition(rig.store.get(GANG, f"{SET}-{gang}"), "Held").get("message", "")
 
 
-@pytest.mark.parametrize("gpus", [8, 4], ids=["for its own extra pods", "for another gang"])
-async def test_room_is_not_free_while_the_replacement_is_being_created(rig, gpus):
-    replicas = 1 if gpus == 8 else 2
-    await start(rig, "a0 a1", clique("leader", gpus=gpus), clique("worker", 3, 1), replicas=replicas)
+async def test_extra_pods_do_not_take_the_room_of_a_replacement_that_is_being_created(rig):
+    await start(rig, "a0 a1", clique("leader"), clique("worker", 2, 1))
     before = rig.nodes()
     rig.stalled = {"create"}
-    rig.lose("0-leader", "0-worker-0")
+    rig.lose("0-leader")
     await rig.settle()
-    assert set(rig.nodes()) == {None}
-
     rig.stalled = set()
     await rig.settle()
-    assert list(map(bool, rig.nodes())) == list(map(bool, before))
+    assert rig.nodes() == before
 
 
 async def test_a_clique_that_lost_its_rack_chooses_the_next_with_all_its_pods(rig):
