@@ -1,6 +1,5 @@
 """The schemas of the kinds' statuses. Nothing is required or defaulted, which keeps writes cheap."""
 
-from coppice.api import Json
 from coppice.api.crds.shapes import BOOLEAN, INT32, INT64, STRING, TIME, list_of, map_of, record
 
 _CONDITIONS = list_of(
@@ -23,17 +22,11 @@ _COMMON = {
 _UPDATE_TIMES = {"updateStartedAt": TIME, "updateEndedAt": TIME}
 _UPDATED_CLIQUES = {"updatedPodCliquesCount": INT32, "totalPodCliquesCount": INT32}
 
-
-def _selected(item: Json) -> Json:
-    return record(current=item, completed=list_of(item))
-
-
 SET = record(
     **_COMMON,
     availableReplicas=INT32,
     hpaPodSelector=STRING,
     currentGenerationHash=STRING,
-    podGangStatuses=list_of(record(name=STRING, phase=STRING, conditions=_CONDITIONS)),
     updateProgress=record(
         **_UPDATE_TIMES,
         **_UPDATED_CLIQUES,
@@ -60,7 +53,6 @@ GROUP = record(
         **_UPDATED_CLIQUES,
         lastProgressAt=TIME,
         podCliqueSetGenerationHash=STRING,
-        readyReplicaIndicesSelectedToUpdate=_selected(INT32),
     ),
 )
 
@@ -77,7 +69,6 @@ CLIQUE = record(
         lastProgressAt=TIME,
         podCliqueSetGenerationHash=STRING,
         podTemplateHash=STRING,
-        readyPodsSelectedToUpdate=_selected(STRING),
     ),
     ranWith=record(cycle=INT64, minAvailable=INT32),
 )
@@ -85,6 +76,7 @@ CLIQUE = record(
 GANG = record(
     phase=STRING,
     conditions=_CONDITIONS,
+    # For a scheduler to write.
     placementScore={"type": "number"},
     domains=map_of(map_of(STRING)),
 )
