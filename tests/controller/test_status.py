@@ -85,6 +85,17 @@ async def test_a_refused_creation_shows_on_the_set_and_backs_off(proxied, user, 
         await user.until(POD_CLIQUE_SET, "web", lambda root: "lastErrors" not in root["status"])
 
 
+async def test_a_tight_quota_goes_to_the_base_gang_first(operator, user, kube):
+    quota = {"metadata": {"name": "tight"}, "spec": {"hard": {"pods": "9"}}}
+    await kube.create(QUOTA, user.namespace, quota)
+    await user.until(QUOTA, "tight", lambda quota: quota["status"].get("used"))
+    await user.apply(simple1())
+    pods = await user.ready(9)
+    assert {pod["metadata"]["labels"]["grove.io/podgang"] for pod in pods.values()} == {"simple1-0"}
+    await user.until_verdict("simple1", "Available", "True")
+    await user.until_verdict("simple1", "Scheduled", "False", "CreationFailed")
+
+
 def cyclic(manifest):
     manifest = copy.deepcopy(manifest)
     first, second = manifest["spec"]["template"]["cliques"]

@@ -3,6 +3,8 @@
 import math
 
 from coppice.api import labels
+from coppice.api.kinds import GANG
+from coppice.controller.actions import Subject
 from coppice.controller.admission.state import Ticket
 from coppice.controller.agenda import Concern, Task
 from coppice.controller.counts import NOTHING, Clique, Place, Tally
@@ -57,6 +59,8 @@ def _mark_above(workload: Workload, place: Place, old: Tally, new: Tally, now: f
             agenda.mark(Concern.GANG, place.gang)
         else:
             mark_paced(workload, Concern.GANG, place.gang, now)
+    if gang.created == gang.desired or gang.scheduled == gang.cliques:
+        agenda.wake(Subject(GANG, place.gang))
     quorum_moved = (old.scheduled, old.available, old.cliques) != (new.scheduled, new.available, new.cliques)
     if quorum_moved and not place.base_gang and gang.scheduled == gang.cliques:
         for waiting in _scaled_gangs_with_gates(workload, place):

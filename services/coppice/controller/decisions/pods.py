@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from coppice.api import labels
-from coppice.api.kinds import CLIQUE, GROUP, POD, RESOURCE_CLAIM
+from coppice.api.kinds import CLIQUE, GANG, GROUP, POD, RESOURCE_CLAIM
 from coppice.controller.actions import (
     Create,
     Note,
@@ -19,6 +19,7 @@ from coppice.controller.actions import (
 )
 from coppice.controller.agenda import Concern, Task
 from coppice.controller.counts import Clique
+from coppice.controller.decisions.quorum import is_complete, is_scheduled
 from coppice.controller.decisions.start_order import parents_are_ready
 from coppice.controller.records import Pod, Resource, number
 from coppice.controller.render.children import owner_reference
@@ -43,7 +44,7 @@ def fill(workload: Workload, name: str, now: float) -> Iterator[Step]:
         yield move
         return
     wanted = _accepted_replicas(workload, clique, resource)
-    if wanted < resource.replicas:
+    if wanted < resource.replicas or _unfilled_base(workload, resource):
         yield WaitForLayout()
 
     # Two live pods never share a hostname, so even a predecessor's pod holds its index until it is marked.
@@ -96,13 +97,21 @@ def trim(workload: Workload, name: str, _now: float) -> Iterator[Step]:
 
 
 def _awaited(workload: Workload, clique: Resource, index: int) -> Subject | None:
-    """A create for this index that is under way, or a claim that the pod would need."""
+    """The base gang's pods, a create for this index that is under way, or a claim that the pod would need."""
+    if base := _unfilled_base(workload, clique):
+        return Subject(GANG, base)
     if (seat := seat_subject(f"{clique.name}-{index}")) in workload.agenda.busy:
         return seat
     claims = claims_for_pod(workload.traits, clique, index)
     return next(
         (Subject(RESOURCE_CLAIM, each) for each in claims if not workload.owned(RESOURCE_CLAIM, each)), None
     )
+
+
+def _unfilled_base(workload: Workload, clique: Resource) -> str:
+    """A scaled gang's pods could only wait for it, and would use up the quota that it needs."""
+    base = clique.labels.get(labels.BASE_GANG, "")
+    return "" if not base or is_complete(workload, base) or is_scheduled(workload, base) else base
 
 
 def _unanswered_move(workload: Workload, resource: Resource) -> Patch | None:
