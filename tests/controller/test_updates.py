@@ -147,3 +147,21 @@ async def test_on_delete_replaces_only_what_is_deleted(operator, user):
     await user.run(rolling, 13)
     await user.caught_up()
     assert uids(await user.pods()) == uids(after)
+
+
+async def test_a_replaced_group_replica_has_its_ranks_dealt_anew(operator, user):
+    def serve(leaders):
+        cliques = [clique("leader", leaders), clique("worker", 2)]
+        return pod_clique_set("chat", cliques, [group("serve", ["leader", "worker"])])
+
+    before = await user.run(serve(1), 3)
+    await user.apply(edited(serve(2), "next"))
+    await user.ready(4, unlike=before)
+    await user.settled("chat")
+    ranks = [
+        variable["value"]
+        for _, pod in sorted((await user.pods()).items())
+        for variable in pod["spec"]["containers"][0]["env"]
+        if variable["name"] == "GROVE_PCSG_POD_INDEX"
+    ]
+    assert ranks == ["0", "1", "2", "3"]

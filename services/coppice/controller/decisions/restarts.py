@@ -41,6 +41,9 @@ def restart(
         body = patch_towards(live, wanted_clique(root, plan, clique.name, live)) if switch else {}
         notes = body.setdefault("metadata", {}).setdefault("annotations", {})
         notes[labels.RESTART] = stamp
+        if plan.cliques[clique.name].group:
+            # A group replica restarts whole, which is the one moment at which its ranks can be dealt anew.
+            notes[labels.POD_INDEX_OFFSET] = str(plan.template_of(clique.name).message.pod_index_offset)
         # A count may be changed only by a patch that fails when someone else has just changed it.
         notes.pop(labels.TEMPLATE_REPLICAS, None)
         body.get("spec", {}).pop("replicas", None)
