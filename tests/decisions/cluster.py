@@ -4,7 +4,7 @@ from functools import partial
 
 from coppice.api import labels
 from coppice.api.kinds import POD
-from tests.decisions.facts import annotation, image, is_bound, is_live
+from tests.decisions.facts import annotation, image, is_bound, is_live, label
 from tests.decisions.store import is_deleting, name_of, owner_of, uid_of
 
 # Images that never become ready.
@@ -19,6 +19,8 @@ class Cluster:
     def __init__(self, store):
         self.store = store
         self.full = False
+        # Clique names.
+        self.no_room_for = set()
         # Pod UIDs.
         self.crashing = set()
         self.stuck = set()
@@ -41,7 +43,8 @@ class Cluster:
         if not is_live(pod) or pod["spec"].get("schedulingGates"):
             return None
         if not is_bound(pod):
-            return not self.full and partial(self.store.patch, POD, name, {"spec": {"nodeName": "node"}})
+            fits = not self.full and label(pod, labels.CLIQUE) not in self.no_room_for
+            return fits and partial(self.store.patch, POD, name, {"spec": {"nodeName": "node"}})
         status = self._status_of(pod)
         return pod.get("status") != status and partial(self.store.write_status, POD, name, status)
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from coppice.api import labels
-from coppice.api.kinds import CLIQUE, GROUP, POD, POD_CLIQUE_SET
+from coppice.api.kinds import CLIQUE, GANG, GROUP, POD, POD_CLIQUE_SET
 from coppice.controller.actions import Create, Patch, Remove, WriteStatus
 from coppice.kube import errors
 from tests.decisions import moves
@@ -260,3 +260,36 @@ def test_a_scale_in_that_is_taken_back_deletes_no_pod(world):
     world.faults.deleter_down = False
     world.settle(10)
     assert pods(world, FRONT) == before
+
+
+def test_a_generation_is_observed_while_its_gang_keeps_changing(world):
+    def gang():
+        return world.store.objects[GANG]["app-0"]["spec"]
+
+    moves.edit(world, {"template": {"priorityClassName": "high"}})
+    for count in range(4, 9):
+        before = gang()
+        scale(world, CLIQUE, FRONT, count)
+        while gang() == before:
+            world.settle(0.01)
+    assert gang()["priorityClassName"] == "high"
+    assert world.facts.root["status"]["observedGeneration"] == 2
+
+
+def test_a_scaled_gang_that_never_had_room_does_not_keep_the_turn(world):
+    scale(world, POD_CLIQUE_SET, SET, 2)
+    assert world.settle(60)
+    world.cluster.no_room_for.add("app-0-model-2-worker")
+    scale(world, GROUP, MODEL, 3)
+    world.settle(10)
+    spec = moves.spec_of(world)
+    spec["template"]["cliques"][0]["spec"]["podSpec"]["containers"][0]["image"] = "model:2"
+    moves.edit(world, spec)
+    world.settle(30)
+    assert [image(pod["spec"]) for pod in pods(world, "app-1-front")] == ["model:2"] * 3
+    update = next(
+        each for each in world.facts.root["status"]["conditions"] if each["type"] == "UpdateInProgress"
+    )
+    assert (update["status"], "ends when all are ready" in update["message"]) == ("True", True)
+    world.cluster.no_room_for.clear()
+    recover(world, by_hand=False)

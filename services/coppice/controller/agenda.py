@@ -149,7 +149,10 @@ class Agenda:
         self._confirming.difference_update(tasks)
 
     def begin(self, task: Task, action: Action) -> None:
-        if task.concern in STATUS_CONCERNS and task in self.unconfirmed:
+        # Statuses and gangs follow the pods, so in a busy set they may never be found in line.
+        mends = isinstance(action, Patch) and not action.adopter and task not in self.awaiting_layout
+        confirms = mends if task.concern is Concern.GANG else task.concern in STATUS_CONCERNS
+        if confirms and task in self.unconfirmed:
             self._confirming.add(task)
         self._writing[task] = float("inf")
         self.in_flight[task.concern] += 1

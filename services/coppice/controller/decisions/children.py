@@ -6,7 +6,7 @@ from functools import partial
 from coppice.api import labels
 from coppice.api.kinds import CLIQUE, GANG, GROUP, HPA, SERVICE, Kind
 from coppice.controller.actions import Blocked, Create, Note, Patch, Remove, Step, WaitForLayout, WaitUntil
-from coppice.controller.agenda import Concern
+from coppice.controller.agenda import Concern, Task
 from coppice.controller.decisions.quorum import is_complete
 from coppice.controller.decisions.updates import Update
 from coppice.controller.plan import Plan
@@ -49,7 +49,8 @@ def sync_clique(workload: Workload, name: str, _now: float) -> Iterator[Step]:
 def sync_gang(workload: Workload, name: str, now: float) -> Iterator[Step]:
     plan, live = workload.current_plan, workload.owned(GANG, name)
     filling = workload.agenda.is_working_on(Concern.GROUP, Concern.CLIQUE, Concern.PODS)
-    if filling and plan and name in plan.gangs and not is_complete(workload, name):
+    awaited = live and Task(Concern.GANG, name) in workload.agenda.unconfirmed
+    if filling and not awaited and plan and name in plan.gangs and not is_complete(workload, name):
         # A PodGang can be half a megabyte, so it is not rewritten for every few pods.
         yield WaitUntil(now + workload.pace)
         return

@@ -77,7 +77,9 @@ def _while_serving(workload: Workload, root: Resource, now: float) -> Json:
         "Accepted": accepted,
         "Scheduled": scheduled,
         "Available": _available(workload, root, available, accepted, scheduled),
-        "UpdateInProgress": updates.update_verdict(status, _stalled(workload, root)),
+        "UpdateInProgress": updates.update_verdict(
+            status, _stalled(workload, root), _update_waits(workload, status)
+        ),
         "GangAdmission": admission_verdict(workload),
         "TopologyLevelsUnavailable": levels_unavailable(workload),
     }
@@ -209,6 +211,24 @@ def _stalled(workload: Workload, root: Resource) -> str:
     for child in (*(clique.resource for clique in cliques if clique), *groups):
         if child and find_condition(child.status, "UpdateInProgress").get("reason") == updates.STALLED:
             return child.name
+    return ""
+
+
+def _update_waits(workload: Workload, status: Json) -> str:
+    """What an open update waits for, when that is not the pods that it is replacing."""
+    plan, turns = workload.plan, status.get("updateProgress", {}).get("currentlyUpdating")
+    if not (plan and updates.is_open(status)):
+        return ""
+    if not workload.index.total.tally.stale:
+        return "Every pod is on the latest template, and the update ends when all are ready"
+    if not turns:
+        return ""
+    replica = turns[0]["replicaIndex"]
+    if not workload.index.replica(replica).tally.stale:
+        return f"Replica {replica} is on the latest template, and the next follows when its pods are ready"
+    for gang in plan.gangs_of.get(replica, ()):
+        if obstacle_of(workload, gang):
+            return f"Pods of {gang} are waiting to be scheduled, and count against maxUnavailable"
     return ""
 
 

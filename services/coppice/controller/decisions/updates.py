@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 from coppice.api import Json
 from coppice.controller.conditions import Verdict, elapses, timestamp
 from coppice.controller.counts import Clique
+from coppice.controller.decisions.quorum import has_been_bound
 from coppice.controller.plan import Plan
 from coppice.controller.records import Resource
 from coppice.controller.takeover import is_our_hash
@@ -84,10 +85,23 @@ def _is_finished(workload: Workload, plan: Plan, replica: int) -> bool:
     return tally.cliques == plan.clique_counts[replica] and not tally.stale and tally.ready == tally.desired
 
 
+def _is_back(workload: Workload, plan: Plan, replica: int) -> bool:
+    """Finished, but for scaled gangs that have never had room. No update took those down."""
+    tally = workload.index.replica(replica).tally
+    if tally.stale or tally.cliques != plan.clique_counts[replica]:
+        return False
+    waiting = (
+        workload.index.gang(name).tally
+        for name in plan.gangs_of[replica]
+        if plan.gangs[name].base_gang and not has_been_bound(workload, name)
+    )
+    return tally.ready + sum(gang.desired for gang in waiting if not gang.assigned) == tally.desired
+
+
 def _whose_turn(workload: Workload, plan: Plan, current: int | None) -> int | None:
     """A replica keeps its turn until it is whole again, so that only one is ever short on purpose."""
     replicas = range(plan.layout.replicas)
-    if current is not None and current in replicas and not _is_finished(workload, plan, current):
+    if current is not None and current in replicas and not _is_back(workload, plan, current):
         return current
     tallies = {replica: workload.index.replica(replica).tally for replica in replicas}
     return min(
@@ -145,12 +159,12 @@ def stalls_at(status: Json, deadline: float) -> float | None:
 STALLED = "ProgressDeadlineExceeded"
 
 
-def update_verdict(status: Json, stalled: str) -> Verdict | None:
-    """The UpdateInProgress condition. `stalled` says what is past its deadline, if anything is."""
+def update_verdict(status: Json, stalled: str, waiting: str = "") -> Verdict | None:
+    """The UpdateInProgress condition. `stalled` is what is past its deadline, `waiting` why nothing moves."""
     if "updateProgress" not in status:
         return None
     if not is_open(status):
         return Verdict(False, "NoActiveUpdate", "No update is running")
     if stalled:
         return Verdict(None, STALLED, f"{stalled} has made no progress within its progressDeadline")
-    return Verdict(True, "Progressing", "Pods are being replaced")
+    return Verdict(True, "Progressing", waiting or "Pods are being replaced")
