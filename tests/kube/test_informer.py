@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from structlog.testing import capture_logs
 
 from coppice.api.kinds import Kind
 from coppice.kube.informer import Informer
@@ -103,6 +104,13 @@ async def test_a_silent_watch_is_replaced(maps, proxy):
     await maps.create("a", "1")
     await maps.saw((None, "a=1"))
     assert sum(map(WATCH, proxy.requests)) > 1
+
+
+async def test_an_idle_watch_is_renewed_and_not_taken_for_dead(maps, proxy):
+    with capture_logs() as logs:
+        await maps.follow(silence=5)
+        await eventually(lambda: sum(map(WATCH, proxy.requests)) > 1)
+    assert (logs, maps.lists()) == ([], 1)
 
 
 @pytest.mark.parametrize("status", [410, 504], ids=["expired", "ahead-of-the-server"])

@@ -222,7 +222,7 @@ class Client:
     ) -> AsyncGenerator[tuple[str, Json]]:
         """Yields (ADDED | MODIFIED | DELETED | BOOKMARK, object) for at most `seconds`.
 
-        A healthy watch gets a bookmark a minute, so one that is quiet for `silence` raises Transient.
+        One that is quiet for `silence` raises Transient.
         """
         query = {
             "watch": "true",

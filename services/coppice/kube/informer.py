@@ -27,7 +27,6 @@ Record = TypeVar("Record")
 Key = tuple[str, str]
 # How often to ask for an optional resource that the server does not have.
 _ABSENT_SECONDS = 5
-_SHORTEST_WATCH = 300
 
 
 class Informer(Generic[Record]):
@@ -91,9 +90,13 @@ class Informer(Generic[Record]):
                 if not listed:
                     await self._list()
                     listed = True
-                started = time.monotonic()
-                await self._watch()
-                if self._on_served and time.monotonic() - started < _SHORTEST_WATCH:
+                # An idle kind may get no bookmarks, so a healthy watch has to end before it looks dead.
+                seconds = max(int(self._silence * random.uniform(0.5, 0.75)), 1)
+                due = time.monotonic() + seconds
+                await self._watch(seconds)
+                if time.monotonic() >= due:
+                    failures = 0
+                elif self._on_served:
                     # An upgrade of a CRD ends its watches, whose last events the old schema has pruned.
                     self._identities = {key: (uid, "") for key, (uid, _) in self._identities.items()}
                     listed = False
@@ -146,7 +149,7 @@ class Informer(Generic[Record]):
             if self._on_served:
                 self._on_served()
 
-    async def _watch(self) -> None:
+    async def _watch(self, seconds: int) -> None:
         events = self._client.watch(
             self._kind,
             self._namespace,
@@ -154,7 +157,7 @@ class Informer(Generic[Record]):
             labels=self._labels,
             fields=self._fields,
             metadata_only=self._metadata_only,
-            seconds=random.uniform(_SHORTEST_WATCH, 2 * _SHORTEST_WATCH),
+            seconds=seconds,
             silence=self._silence,
         )
         async with contextlib.aclosing(events):
