@@ -70,6 +70,17 @@ def test_a_reason_lapses_when_the_set_has_converged():
     assert witness.findings == ["wrongly deleted: Pod old"]
 
 
+def test_a_pod_that_was_created_for_a_deleted_owner_may_go():
+    witness = witness_of([OLD], [])
+    witness.ask("s", frozenset())
+    witness.observe(ROOT, None)
+    witness.converged("s")
+    witness.ask("s", frozenset({ROOT.slot, OLD.slot}))
+    witness.observe(None, OLD)
+    witness.observe(OLD, None)
+    assert witness.findings == []
+
+
 def test_a_bystander_is_never_excused():
     witness = witness_of([])
     witness.bystanders.add(OLD.uid)

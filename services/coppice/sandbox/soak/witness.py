@@ -57,6 +57,7 @@ class Witness:
         # By UID: pods that the soak has deleted or failed, and pods that belong to no set.
         self.lost: set[str] = set()
         self.bystanders: set[str] = set()
+        self._deleted: set[str] = set()
         self._objects: defaultdict[str, dict[str, Seen]] = defaultdict(dict)
         self._asked: defaultdict[str, list[frozenset[Slot]]] = defaultdict(lambda: [frozenset()])
 
@@ -80,8 +81,12 @@ class Witness:
             del self._objects[old.set_name][old.uid]
             if not old.deleting and (not new or new.deleting):
                 self._judge_deletion(old)
+                self._deleted.add(old.uid)
             elif new and new.slot != old.slot:
                 self.findings.append(f"restarted in place: Pod {old.name} now runs {new.slot.image}")
+        elif new and new.owner in self._deleted:
+            # A create that was on its way when the owner went. It is garbage, whatever is asked for later.
+            self.lost.add(new.uid)
         if new:
             if new.holding and not (old and old.holding):
                 self.findings += [
