@@ -293,3 +293,20 @@ def test_a_scaled_gang_that_never_had_room_does_not_keep_the_turn(world):
     assert (update["status"], "ends when all are ready" in update["message"]) == ("True", True)
     world.cluster.no_room_for.clear()
     recover(world, by_hand=False)
+
+
+def test_a_serving_group_replica_is_not_replaced_while_the_base_gang_lacks_room(world):
+    world.cluster.no_room_for.add(FRONT)
+    lose(world, FRONT)
+    world.settle(5)
+    before = pods(world, WORKER)
+    set_image(world, "model:2")
+    world.settle(20)
+    assert pods(world, WORKER) == before
+    world.cluster.no_room_for.clear()
+    world.settle(60)
+    assert [image(pod["spec"]) for pod in pods(world, WORKER)] == ["model:2"]
+    # The breach has left a timer for the end of its terminationDelay, which must do nothing.
+    updated = set(world.store.objects[POD])
+    assert world.settle(5 * 3600)
+    assert set(world.store.objects[POD]) == updated

@@ -7,7 +7,7 @@ from coppice.api import labels
 from coppice.api.kinds import CLIQUE, GROUP
 from coppice.controller.actions import Note, Remove, Step, Subject, WaitForLayout, WaitUntil, subject_of
 from coppice.controller.counts import Clique, Restart, Sum
-from coppice.controller.decisions.quorum import unit_is_available
+from coppice.controller.decisions.quorum import is_scheduled, unit_is_available
 from coppice.controller.decisions.restarts import restart
 from coppice.controller.decisions.updates import Update
 from coppice.controller.plan import Plan
@@ -54,6 +54,10 @@ def roll(workload: Workload, name: str, now: float) -> Iterator[Step]:
         if (clique := workload.clique(each)) and clique.tally().outdated:
             budget = plan.template_of(each).message.rolling_update.max_unavailable
             yield from _roll_clique(workload, root, clique, budget if its_turn else 0, now)
+    if its_turn and not is_scheduled(workload, f"{root.name}-{replica}"):
+        # A group replica that was taken down now would stay gated until the whole base gang has room.
+        its_turn = False
+        yield WaitForLayout()
     for each in plan.groups_of.get(replica, ()):
         if (group := workload.owned(GROUP, each)) and workload.index.group(each).tally.outdated:
             budget = plan.group_template_of(each).rolling_update.max_unavailable

@@ -228,7 +228,7 @@ def _update_waits(workload: Workload, status: Json) -> str:
         return f"Replica {replica} is on the latest template, and the next follows when its pods are ready"
     for gang in plan.gangs_of.get(replica, ()):
         if obstacle_of(workload, gang):
-            return f"Pods of {gang} are waiting to be scheduled, and count against maxUnavailable"
+            return f"Pods of {gang} are waiting to be scheduled, which can hold the update up"
     return ""
 
 
