@@ -155,6 +155,10 @@ class _Run:
         try:
             version = await self._write(action)
         except errors.ApiError as error:
+            if isinstance(error, errors.Conflict) and isinstance(action, WriteStatus):
+                # Routine: a patch to the object, often our own, got there first.
+                self._report(task, action, _problem(error))
+                return None
             return self._fail(task, action, _problem(error))
         # An object that goes with its last finalizer comes back with its old version.
         if (
