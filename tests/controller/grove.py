@@ -14,6 +14,8 @@ _GROUP_VARIABLES = [{"name": "GROVE_PCSG_TEMPLATE_NUM_PODS", "value": "2"}]
 def manifest():
     """As its author wrote it."""
     cliques = [clique("front", 2), clique("worker", 2)]
+    # As in many a Helm chart. The operator's own value wins on the PodClique.
+    cliques[1]["labels"] = {labels.NAME: "model"}
     return pod_clique_set(
         "old", cliques, [group("model", ["worker"], replicas=2)], cliqueStartupType="CliqueStartupTypeInOrder"
     )
@@ -35,8 +37,8 @@ class Grove:
     def __init__(self, user):
         self.user = user
 
-    async def run(self, front_indexes=(0, 1), outdated=()):
-        """`outdated` names the hostnames of pods that Grove has yet to update."""
+    async def run(self, front_indexes=(0, 1), outdated=(), update_ended=False):
+        """`outdated` names the hostnames of pods that Grove has not updated."""
         user, stored = self.user, _defaulted(manifest())
         await user.apply(manifest())
         patch = {"metadata": {"finalizers": ["grove.io/podcliqueset.grove.io"]}, "spec": stored["spec"]}
@@ -46,7 +48,8 @@ class Grove:
             "observedGeneration": root["metadata"]["generation"],
         }
         if outdated:
-            status["updateProgress"] = {"updateStartedAt": root["metadata"]["creationTimestamp"]}
+            times = ["updateStartedAt", "updateEndedAt"] if update_ended else ["updateStartedAt"]
+            status["updateProgress"] = dict.fromkeys(times, root["metadata"]["creationTimestamp"])
         await user.kube.replace(
             POD_CLIQUE_SET, user.namespace, root | {"status": status}, subresource="status"
         )
@@ -65,7 +68,7 @@ class Grove:
         return await user.ready(6)
 
     async def _clique(self, name, owner, tags, spec, indexes, outdated):
-        tags = tags | {labels.TEMPLATE_HASH: HASHES[spec["roleName"]]}
+        tags = tags | {labels.NAME: name, labels.TEMPLATE_HASH: HASHES[spec["roleName"]]}
         made = await self._create(CLIQUE, name, owner, tags, spec)
         made["status"] = {"currentPodCliqueSetGenerationHash": GENERATION_HASH}
         await self.user.kube.replace(CLIQUE, self.user.namespace, made, subresource="status")

@@ -69,6 +69,29 @@ async def test_an_update_that_grove_began_replaces_only_what_it_had_not(grove, s
     assert uids(await user.pods()) == uids(after)
 
 
+async def test_pods_that_on_delete_spared_stay_although_the_strategy_was_switched(grove, services, user):
+    pods = await grove.run(outdated=["old-0-front-1"], update_ended=True)
+    await services.start()
+
+    await user.caught_up()
+    status = (await user.kube.get(POD_CLIQUE_SET, user.namespace, "old"))["status"]
+    assert status["updateProgress"]["onDelete"]
+    assert uids(await user.pods()) == uids(pods)
+
+
+async def test_a_clique_stays_current_if_only_its_status_was_written_before_a_crash(grove, services, user):
+    pods = await grove.run()
+    # Grove passes over an edit of this field, so a current clique can differ from its template.
+    patch = {"spec": {"podSpec": {"priorityClassName": "earlier"}}}
+    front = await user.kube.patch(CLIQUE, user.namespace, "old-0-front", patch)
+    front["status"] = {"currentPodCliqueSetGenerationHash": "0123456789abcdef"}
+    await user.kube.replace(CLIQUE, user.namespace, front, subresource="status")
+    await services.start()
+
+    assert "updateProgress" not in (await user.settled("old"))["status"]
+    assert uids(await user.pods()) == uids(pods)
+
+
 async def test_an_edit_that_grove_never_saw_rolls_only_its_own_clique(grove, services, user):
     pods = await grove.run()
     await user.apply(edited(manifest(), "example.com/model:2", "front"))

@@ -16,6 +16,13 @@ GROVE_FINALIZERS = frozenset(
     for kind in ("podcliqueset", "podgangset", "podcliquescalinggroup", "podclique")
 )
 
+# On a PodClique these have the operator's values, whatever the template says.
+_OPERATORS_LABELS = frozenset(
+    {
+        *(labels.MANAGED_BY, labels.PART_OF, labels.COMPONENT, labels.NAME, labels.TEMPLATE_HASH),
+        *(labels.SET_REPLICA, labels.GANG, labels.BASE_GANG, labels.GROUP, labels.GROUP_REPLICA),
+    }
+)
 _OUR_HASH = re.compile("[0-9a-f]{16}")
 
 
@@ -44,22 +51,30 @@ def inheritance(template: Template, kept_hash: str) -> dict[str, str]:
     return {} if kept_hash == template.hash else {labels.INHERITED_HASH: f"{template.hash}={kept_hash}"}
 
 
-def _grove_calls_it_current(root: Resource, clique: Resource) -> bool:
+def grove_has_finished(root: Resource) -> bool:
+    """The set's status is still Grove's, and says that Grove had nothing left to do for this spec."""
     generation_hash = root.status.get("currentGenerationHash")
     return (
         bool(generation_hash)
         and not is_our_hash(generation_hash)
         and root.status.get("observedGeneration") == root.generation
         and "updateEndedAt" in root.status.get("updateProgress", {"updateEndedAt": ""})
-        and clique.status.get("currentPodCliqueSetGenerationHash") == generation_hash
+    )
+
+
+def _grove_calls_it_current(root: Resource, clique: Resource) -> bool:
+    reached = clique.status.get("currentPodCliqueSetGenerationHash")
+    # Our status can land before our annotation does, and has our hash only if the clique was current.
+    return grove_has_finished(root) and (
+        reached == root.status["currentGenerationHash"] or is_our_hash(reached)
     )
 
 
 def _is_made_from(template: Template, clique: Resource) -> bool:
     """For when Grove was stopped in mid-update, or before it had seen an edit of some other clique."""
+    tags = {key: value for key, value in template.labels.items() if key not in _OPERATORS_LABELS}
     if not (
-        template.labels.items() <= clique.labels.items()
-        and template.annotations.items() <= clique.annotations.items()
+        tags.items() <= clique.labels.items() and template.annotations.items() <= clique.annotations.items()
     ):
         return False
     try:

@@ -12,7 +12,7 @@ from coppice.controller.counts import Clique
 from coppice.controller.decisions.quorum import has_been_bound
 from coppice.controller.plan import Plan
 from coppice.controller.records import Resource
-from coppice.controller.takeover import is_our_hash
+from coppice.controller.takeover import grove_has_finished, is_our_hash
 from coppice.controller.workload import Workload
 
 
@@ -46,9 +46,11 @@ def set_progress(workload: Workload, root: Resource, plan: Plan, now: float) -> 
     progress, total = dict(root.status.get("updateProgress", {})), workload.index.total.tally
     # What OnDelete has left alone is left alone after a switch of strategy too, until the next edit.
     spared = progress.pop("onDelete", False) and update.hash == layout.generation_hash
+    # So is what it has left alone under Grove, which shows as outdated pods after an update that has ended.
+    spared = spared or bool(progress and total.outdated and grove_has_finished(root))
     if update.hash != layout.generation_hash:
         # A new set has something to update only if it has adopted pods, and it may not have met them yet.
-        if update.hash or total.stale:
+        if update.hash or (total.stale and not spared):
             progress = {"updateStartedAt": timestamp(now)}
             if update.replica is not None:
                 progress["currentlyUpdating"] = root.status["updateProgress"]["currentlyUpdating"]
