@@ -3,7 +3,7 @@ import json
 import pytest
 
 from coppice.api import limits
-from coppice.api.documents import DocumentError, parse_documents, read_documents, read_value
+from coppice.api.documents import DocumentError, parse_documents, read_documents
 from coppice.api.yaml_values import to_yaml
 from coppice.sandbox.binaries import find
 from tests.support.commands import Command
@@ -141,13 +141,3 @@ def test_errors_give_file_line_and_cause(name):
 def test_files_that_cannot_be_read(tmp_path, name, message):
     with pytest.raises(DocumentError, match=message):
         read_documents(tmp_path / name)
-
-
-def test_a_single_value(tmp_path):
-    path = tmp_path / "config.yaml"
-    for text, value in (("", None), ("---\na: on\n---\n", {"a": True})):
-        path.write_text(text)
-        assert read_value(path) == value
-    path.write_text("a: 1\n---\nb: 2\n")
-    with pytest.raises(DocumentError, match=":3: expected one document"):
-        read_value(path)

@@ -87,14 +87,6 @@ def read_documents(path: Path, *, unique_keys: bool = False) -> list[Document]:
     return parse_documents(data, "<stdin>" if piped else str(path), unique_keys=unique_keys)
 
 
-def read_value(path: Path) -> Any:
-    """The value of a file that may hold one document; None if it is empty. Raises DocumentError."""
-    documents = read_documents(path)
-    if len(documents) > 1:
-        raise DocumentError(f"{documents[1].where()}: expected one document, found {len(documents)}")
-    return documents[0].value if documents else None
-
-
 def parse_documents(data: bytes, source: str, *, unique_keys: bool = False) -> list[Document]:
     if len(data) > limits.MAX_FILE_BYTES:
         raise DocumentError(
