@@ -127,6 +127,16 @@ def test_groves_hash_counts_as_ours(taken_over):
     assert forecast(live, model(), edited(model(), NEW, "side"))["restart"] == ["s-0-side-0"]
 
 
+@pytest.mark.parametrize(("by_grove", "removed"), [(True, []), (False, ["s-0-side-0"])])
+def test_only_groves_pods_stand_in_for_a_gap(by_grove, removed):
+    def above_the_count(item):
+        if item["metadata"]["name"] == "s-0-side-0":
+            item["spec"]["hostname"] = "s-0-side-3"
+            item["metadata"] |= {"generateName": "s-0-side-"} if by_grove else {}
+
+    assert forecast(running(model(), edit=above_the_count), model(), model())["remove"] == removed
+
+
 def test_a_respelling_is_not_named_as_a_cause():
     new = model()
     front = new["spec"]["template"]["cliques"][0]

@@ -60,9 +60,11 @@ def impact(layout: SetLayout, live: LiveSet, edits: Mapping[str, list[str]]) -> 
     for planned in (clique for gang in layout.gangs for clique in gang.cliques):
         template, clique = layout.clique_templates[planned.template], unplanned.pop(planned.name, None)
         change, staying = changes[template.name], 0
-        for pod in clique.live if clique else ():
+        pods = clique.live if clique else []
+        surplus = _surplus(pods, planned.replicas)
+        for pod in pods:
             assert clique
-            if pod.rank >= planned.replicas:
+            if pod.uid in surplus:
                 change.remove.append(pod.name)
                 continue
             staying += 1
@@ -77,6 +79,14 @@ def impact(layout: SetLayout, live: LiveSet, edits: Mapping[str, list[str]]) -> 
     for members in units.values():
         _judge(members, changes, edits, layout.update_on_delete)
     return changes
+
+
+def _surplus(pods: list[Pod], replicas: int) -> set[str]:
+    """By UID. Grove's scale-in leaves gaps, and its pods above the count stand in for those."""
+    above = sorted((pod for pod in pods if pod.rank >= replicas), key=lambda pod: pod.rank)
+    gaps = max(replicas - (len(pods) - len(above)), 0)
+    stand_ins = [pod.uid for pod in above if pod.generated][:gaps]
+    return {pod.uid for pod in above}.difference(stand_ins)
 
 
 def _judge(

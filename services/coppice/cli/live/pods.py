@@ -34,6 +34,8 @@ class Pod(NamedTuple):
     owner: Owner | None
     clique: str
     rank: int
+    # The server chose its name, as it does for Grove's pods.
+    generated: bool
     template_hash: str
     node: str
     finalizers: tuple[str, ...]
@@ -61,6 +63,7 @@ def pod_of(item: Json) -> Pod:
         record.owner,
         record.clique,
         record.index,
+        record.generated,
         record.template_hash,
         record.node,
         tuple(metadata.get("finalizers", ())),
