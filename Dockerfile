@@ -1,5 +1,5 @@
 # Any glibc image whose python3 is 3.11 or later and has venv.
-ARG BASE=docker.io/library/python:3.11-slim
+ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PATH=/opt/coppice/bin:$PATH

@@ -14,7 +14,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: jaeger
-          image: docker.io/jaegertracing/all-in-one:1.62.0
+          image: jaegertracing/all-in-one:1.62.0
           env:
             - {name: COLLECTOR_OTLP_GRPC_HOST_PORT, value: ":4317"}
             - {name: MEMORY_MAX_TRACES, value: "20000"}

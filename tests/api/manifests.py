@@ -197,7 +197,9 @@ INVALID = {
         "'front' after 'leader' after 'worker' after 'front'",
         None,
     ),
-    "two-schedulers": sets(f"{WORKER}.spec.podSpec.schedulerName", "volcano", "differs", "same schedulerName"),
+    "two-schedulers": sets(
+        f"{WORKER}.spec.podSpec.schedulerName", "volcano", "differs", "same schedulerName"
+    ),
     "unknown-scheduler": Invalid(
         {"cliques": [clique("a", pod_spec={"schedulerName": "mine"})], GROUP: REMOVE},
         f"{POD}.schedulerName",
