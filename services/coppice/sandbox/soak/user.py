@@ -54,8 +54,9 @@ class User:
     async def converge(self) -> None:
         """Adds a finding if it does not."""
         started = last_wrong = time.monotonic()
-        while time.monotonic() - last_wrong < _STEADY_SECONDS:
-            if differences := self._differences():
+        # Looks before it asks the clock: on a busy machine one sleep can outlast the steady time.
+        while (differences := self._differences()) or time.monotonic() - last_wrong < _STEADY_SECONDS:
+            if differences:
                 last_wrong = time.monotonic()
                 if last_wrong - started > _PATIENCE_SECONDS:
                     shown = ", ".join(differences[:10])
