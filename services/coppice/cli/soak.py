@@ -21,6 +21,7 @@ def soak(
     ] = Path(".sandbox"),
 ) -> None:
     """Check Coppice on a local cluster under random changes, killed services and API faults."""
+    import logging
     import random
     from datetime import UTC, datetime
 
@@ -32,6 +33,8 @@ def soak(
 
     chosen = random.randrange(1_000_000) if seed is None else seed
     reports: list[Report] = []
+    # uvloop prints a traceback for some of the connections that the soak cuts on purpose.
+    logging.getLogger("asyncio").addFilter(lambda record: "on SSL protocol" not in record.getMessage())
 
     async def run() -> None:
         async with running_sandbox(directory, NODES) as sandbox:
