@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import os
 import sys
 
 import pytest
@@ -25,6 +26,10 @@ from tests.support.user import User  # noqa: E402
 from tests.support.waiting import Recorder  # noqa: E402
 
 _namespace_numbers = itertools.count(1)
+
+# For the processes that tests start, which are many: Go's collect less often, and Python's compile only once.
+os.environ.setdefault("GOGC", "400")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(scope="session")

@@ -111,20 +111,21 @@ async def test_a_bad_version_stops_at_the_budget_through_edits_scaling_and_resta
     assert len(uids(before).items() & uids(after).items()) == 9
 
 
-async def test_a_member_that_waits_for_its_turn_comes_back_on_the_old_template(operator, user):
+async def test_a_group_replica_that_loses_a_pod_before_its_turn_never_mixes_versions(
+    operator, user, recorder
+):
     before = await user.run(chat(), 13)
     await user.apply(never_ready(chat()))
     await user.until_verdict("chat-0-serve", "UpdateInProgress", "True", of=GROUP)
-    lost = before["chat-0-serve-2-worker-0"]
-    await user.lose(lost)
+    seen = await recorder(POD, labels="grove.io/podclique=chat-0-serve-2-worker")
+    await user.lose(before["chat-0-serve-2-worker-0"])
 
-    async def whole_again():
-        unit = [pod for name, pod in (await user.pods()).items() if name.startswith("chat-0-serve-2-worker")]
-        assert len(unit) == 2
-        assert lost["metadata"]["uid"] not in [pod["metadata"]["uid"] for pod in unit]
-        return {image_of(pod) for pod in unit}
+    def images():
+        return [sorted(image_of(pod) for [pod] in moment.values()) for moment in moments(seen.events)]
 
-    assert await eventually(whole_again) == {image_of(lost)}
+    # Being down, it is replaced for free.
+    await eventually(lambda: images()[-1] == ["bad", "bad"])
+    assert [each for each in images() if len(set(each)) > 1] == []
 
 
 async def test_on_delete_replaces_only_what_is_deleted(operator, user):
