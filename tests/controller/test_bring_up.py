@@ -6,7 +6,7 @@ from coppice.api import labels
 from coppice.api.kinds import CLIQUE, GANG, GROUP, HPA, POD, POD_CLIQUE_SET, POD_GANG_SET, SERVICE
 from tests.support.builders import clique, group, pod_clique_set, simple1
 from tests.support.proxy import matching
-from tests.support.user import STATE, assert_one_pod_per_index, is_gated, moments
+from tests.support.user import STATE, assert_one_pod_per_index, controller_writes, is_gated, moments
 from tests.support.waiting import eventually
 
 SIMPLE1_GANGS = {
@@ -138,6 +138,12 @@ async def test_only_a_pod_gang_set_waits_for_its_base_gang_to_be_ready(operator,
         await user.ready(6, labels.BASE_GANG)
     await user.set_state((await user.pods())["simple1-0-pcd-0"], None)
     await user.ready(15)
+
+
+async def test_the_service_comes_after_the_pods_and_before_their_release(proxied, user, proxy):
+    await user.run(pod_clique_set("web", [clique("a", 3)]), 3)
+    writes = [write[:2] for write in controller_writes(proxy) if write[1] in ("pods", "services")]
+    assert writes == [("POST", "pods")] * 3 + [("POST", "services")] + [("PATCH", "pods")] * 3
 
 
 async def test_no_gate_lifts_before_the_whole_gang_exists(proxied, user, proxy, recorder):

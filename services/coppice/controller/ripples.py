@@ -57,6 +57,7 @@ def _mark_above(workload: Workload, place: Place, old: Tally, new: Tally, now: f
         # The first release waits for the PodGang's references; later changes can be gathered.
         if gang.gated == gang.desired:
             agenda.mark(Concern.GANG, place.gang)
+            agenda.mark(Concern.SERVICE, place.gang)
         else:
             mark_paced(workload, Concern.GANG, place.gang, now)
     if gang.created == gang.desired or gang.scheduled == gang.cliques:

@@ -24,8 +24,21 @@ def sync_group(workload: Workload, name: str, _now: float) -> Iterator[Step]:
     return _sync(workload, GROUP, name, render.wanted_group)
 
 
-def sync_service(workload: Workload, name: str, _now: float) -> Iterator[Step]:
-    return _sync(workload, SERVICE, name, render.wanted_service)
+def sync_service(workload: Workload, name: str, now: float) -> Iterator[Step]:
+    base = workload.index.gang(name).tally
+    if name not in workload.children[SERVICE] and base.created == base.gated and _is_filling(workload, name):
+        # Kubernetes goes through all of a Service's pods for each one that is created, and none runs yet.
+        yield WaitUntil(now + workload.pace)
+    else:
+        yield from _sync(workload, SERVICE, name, render.wanted_service)
+
+
+def _is_filling(workload: Workload, gang: str) -> bool:
+    plan, busy = (
+        workload.current_plan,
+        workload.agenda.is_working_on(Concern.GROUP, Concern.CLIQUE, Concern.PODS),
+    )
+    return busy and plan is not None and gang in plan.gangs and not is_complete(workload, gang)
 
 
 def sync_autoscaler(workload: Workload, name: str, _now: float) -> Iterator[Step]:
@@ -48,9 +61,8 @@ def sync_clique(workload: Workload, name: str, _now: float) -> Iterator[Step]:
 
 def sync_gang(workload: Workload, name: str, now: float) -> Iterator[Step]:
     plan, live = workload.current_plan, workload.owned(GANG, name)
-    filling = workload.agenda.is_working_on(Concern.GROUP, Concern.CLIQUE, Concern.PODS)
     awaited = live and Task(Concern.GANG, name) in workload.agenda.unconfirmed
-    if filling and not awaited and plan and name in plan.gangs and not is_complete(workload, name):
+    if not awaited and _is_filling(workload, name):
         # A PodGang can be half a megabyte, so it is not rewritten for every few pods.
         yield WaitUntil(now + workload.pace)
         return

@@ -57,7 +57,6 @@ class Blueprint:
         owners = {"": root}
         for kind, render in (
             (GROUP, children.wanted_group),
-            (SERVICE, children.wanted_service),
             (HPA, children.wanted_autoscaler),
         ):
             for name in plan.objects[kind]:
@@ -83,6 +82,12 @@ class Blueprint:
                     root, clique, name=pod, index=index, cycle=0, may_start=True, init_image=image
                 )
                 yield _part(POD, body, clique, plan.cliques[name].group)
+
+        # Not sooner, as Kubernetes goes through all of a Service's pods for each one that is created.
+        for name in plan.services:
+            yield _part(
+                SERVICE, children.manifest(name, children.wanted_service(root, plan, name, None), root), root
+            )
 
         for name, gang in plan.gangs.items():
             members = [entries[member] for member in gang.cliques if cliques[member].replicas]
