@@ -4,7 +4,7 @@ import copy
 
 from coppice.api.kinds import CLIQUE, GROUP, POD, POD_CLIQUE_SET
 from tests.support.builders import clique, group, pod_clique_set
-from tests.support.user import START_AFTER, STATE, edited, image_of, is_ready, moments, uids
+from tests.support.user import START_AFTER, STATE, edited, image_of, is_gated, is_ready, moments, uids
 from tests.support.waiting import eventually
 
 SLOW = {START_AFTER: "0.2"}
@@ -121,7 +121,10 @@ async def test_a_group_replica_that_loses_a_pod_before_its_turn_never_mixes_vers
     await user.lose(before["chat-0-serve-2-worker-0"])
 
     def images():
-        return [sorted(image_of(pod) for [pod] in moment.values()) for moment in moments(seen.events)]
+        """Of the pods that may run. A new one can wait behind its gate while an old one is on its way out."""
+        return [
+            [image_of(pod) for [pod] in each.values() if not is_gated(pod)] for each in moments(seen.events)
+        ]
 
     # Being down, it is replaced for free.
     await eventually(lambda: images()[-1] == ["bad", "bad"])

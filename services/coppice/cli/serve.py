@@ -23,6 +23,8 @@ def serve(
     deleter: Annotated[str, typer.Option(metavar="ADDR", help="The deleter, for the controller.")] = "",
 ) -> None:
     """Run one service against $KUBECONFIG or in-cluster credentials."""
+    import gc
+
     import structlog
 
     from coppice.kube.errors import CredentialsError
@@ -35,6 +37,8 @@ def serve(
 
     if service is Service.CONTROLLER and not (planner and deleter):
         fail("the controller needs --planner and --deleter", code=2)
+    # Caches are large and hold few cycles. By default the collector scans them all the time, and pauses to.
+    gc.set_threshold(20_000, 20, 20)
     try:
         settings = load_config(config)
         checked_address(listen, settings)

@@ -51,7 +51,7 @@ async def together(calls: Iterable[Awaitable[Item]]) -> list[Item]:
 
 
 class Reader:
-    def __init__(self, client: Client, page_size: int = 2000) -> None:
+    def __init__(self, client: Client, page_size: int = 500) -> None:
         self.client = client
         self._page_size = page_size
 
@@ -80,6 +80,8 @@ class Reader:
                 continuation=continuation,
             )
             picked.extend(each for item in page.items if (each := pick(item)) is not None)
+            # Or it would still be in memory beside the next one.
+            page.items.clear()
             if not (continuation := page.continuation):
                 return picked, page.resource_version
 
