@@ -69,6 +69,7 @@ async def test_a_cascade_finds_what_is_beneath_owners_that_have_gone(deleter, nu
 
 async def test_orphaning_deletes_only_the_target(deleter, nursery, proxy):
     tree = await nursery.tree()
+    await nursery.collector_caught_up()
 
     last = await Following(deleter, tree.root, pb.PROPAGATION_ORPHAN).done()
 

@@ -9,6 +9,7 @@ from coppice.kube import errors
 from coppice.sandbox.nodes import STOP_AFTER
 from coppice_client.v1 import deleter_pb2 as pb
 from tests.support import builders
+from tests.support.waiting import eventually
 
 DEPENDENT_KINDS = (GROUP, CLIQUE, GANG, POD, SERVICE, HPA, kinds.RESOURCE_CLAIM)
 
@@ -134,6 +135,16 @@ class Nursery:
         group = await add(GROUP, f"{prefix}-0-decode", tree.root)
         await asyncio.gather(*(add_clique(f"{group.name}-{n}-worker", group) for n in range(members)))
         return tree
+
+    async def collector_caught_up(self):
+        """Kubernetes' collector orphans only the dependents that it has seen, and deletes the others."""
+        canary = await self.tree("canary", members=0, pods=0)
+        await canary.root.delete()
+
+        async def collected():
+            assert await self.states(canary.things) == {"gone"}
+
+        await eventually(collected)
 
     async def states(self, things):
         """The distinct states of these objects, from one list of each kind."""
