@@ -20,6 +20,7 @@ tls:
   secrets: {}
 
 # There are no limits: memory grows with the cluster, and a throttled controller can lose its Lease.
+# The requests cover the measured peaks for a set of 5,000 pods, with some room.
 planner:
   replicas: 2
   resources:
