@@ -50,3 +50,4 @@ VOLCANO_POD_GROUP = Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups
 COSCHEDULING_POD_GROUP = Kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups")
 
 SET_KINDS = (POD_CLIQUE_SET, POD_GANG_SET)
+SET_KIND_NAMES = frozenset(kind.name for kind in SET_KINDS)

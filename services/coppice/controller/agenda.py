@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from coppice.api.kinds import SET_KINDS
+from coppice.api.kinds import SET_KINDS, Kind
 from coppice.controller.actions import Action, Create, Patch, Remove, RestartCliques, Subject
 from coppice.kube.backoff import backoff
 
@@ -52,6 +52,11 @@ PACED = STATUS_CONCERNS | {Concern.GANG}
 class Task(NamedTuple):
     concern: Concern
     name: str
+
+
+def qualified(kind: Kind, name: str) -> str:
+    """A task's name, for a concern that serves several kinds."""
+    return f"{kind.name}/{name}"
 
 
 class Problem(NamedTuple):

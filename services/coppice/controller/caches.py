@@ -18,6 +18,7 @@ from coppice.api.kinds import (
     NODE,
     POD,
     RESOURCE_CLAIM,
+    SET_KIND_NAMES,
     SET_KINDS,
     TOPOLOGY_BINDING,
     Kind,
@@ -34,7 +35,6 @@ from coppice.kube.client import Client
 from coppice.kube.informer import Informer, Key
 from coppice.serving.config import ControllerConfig
 
-_SET_KIND_NAMES = frozenset(kind.name for kind in SET_KINDS)
 _TOPOLOGY_KINDS = (TOPOLOGY_BINDING, KAI_TOPOLOGY)
 
 
@@ -172,14 +172,14 @@ def _trim_child(kind: Kind, item: Json) -> Resource | None:
     metadata = item["metadata"]
     owner = controller_of(metadata)
     managed = metadata.get("labels", {}).get(labels.MANAGED_BY) == labels.MANAGER
-    if managed or (owner and owner.kind in (*_SET_KIND_NAMES, GROUP.name)):
+    if managed or (owner and owner.kind in (*SET_KIND_NAMES, GROUP.name)):
         return trim_resource(kind, item)
     return None
 
 
 def _set_name_of(child: Resource) -> str:
     """Owner references outrank labels, which anyone may edit."""
-    if child.owner and child.owner.kind in _SET_KIND_NAMES:
+    if child.owner and child.owner.kind in SET_KIND_NAMES:
         return child.owner.name
     labelled = child.labels.get(labels.PART_OF, "")
     if child.kind is CLIQUE and child.owner and child.owner.kind == GROUP.name:

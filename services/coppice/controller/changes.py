@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from coppice.api import labels
 from coppice.api.kinds import CLIQUE, GANG, GROUP, HPA, RESOURCE_CLAIM, SERVICE, Kind
 from coppice.controller.actions import subject_of
-from coppice.controller.agenda import Concern, Task
+from coppice.controller.agenda import Concern, Task, qualified
 from coppice.controller.backends import BACKENDS, POD_GROUP_KINDS
 from coppice.controller.conditions import find_condition
 from coppice.controller.counts import Clique
-from coppice.controller.decisions import claims, finalizers
+from coppice.controller.decisions import claims
 from coppice.controller.decisions.recovery import breached_since
 from coppice.controller.decisions.updates import Update
 from coppice.controller.plan import Plan
@@ -122,7 +122,7 @@ def _mark_claims(workload: Workload, task: str) -> None:
 
 def _mark_finalizers(workload: Workload, holder: Resource | None) -> None:
     if holder and not GROVE_FINALIZERS.isdisjoint(holder.finalizers):
-        workload.agenda.mark(Concern.FINALIZERS, finalizers.task_for(holder))
+        workload.agenda.mark(Concern.FINALIZERS, qualified(holder.kind, holder.name))
 
 
 def _planned_child_changed(
@@ -280,9 +280,9 @@ def _review(workload: Workload, groups: Iterable[str], cliques: Iterable[str], n
     """Works out again whether these are the set's own, and what they count for."""
     for name in groups:
         _review_scale(workload, GROUP, name)
-        _mark_claims(workload, claims.task_for(GROUP, name))
+        _mark_claims(workload, qualified(GROUP, name))
     for name in cliques:
-        _mark_claims(workload, claims.task_for(CLIQUE, name))
+        _mark_claims(workload, qualified(CLIQUE, name))
         _review_scale(workload, CLIQUE, name)
         resource = workload.owned(CLIQUE, name)
         clique = workload.cliques.get(name) or workload.cliques.setdefault(name, Clique(name))

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 import structlog
 
 from coppice.api import Json
-from coppice.api.kinds import CLIQUE, GANG, GROUP, SET_KINDS
+from coppice.api.kinds import CLIQUE, GANG, GROUP, SET_KIND_NAMES
 from coppice.controller.records import Owner
 from coppice.controller.ripples import mark_set_status
 from coppice.controller.workload import Workload
@@ -20,7 +20,6 @@ log = structlog.get_logger()
 
 # Each cascade lists pods for itself, so beyond this many one sweep of the whole set is cheaper.
 _SEPARATE_CASCADES = 3
-_SET_KIND_NAMES = frozenset(kind.name for kind in SET_KINDS)
 SWEEP = Owner("", "", "")
 _WITHOUT_DELETER = "the deleter cannot be reached, so only Kubernetes' slower collector is at work"
 
@@ -30,10 +29,10 @@ def targets(workload: Workload) -> set[Owner]:
     owners = workload.dependents.cascades
     if not owners:
         return set()
-    sets = {owner for owner in owners if owner.kind in _SET_KIND_NAMES}
+    sets = {owner for owner in owners if owner.kind in SET_KIND_NAMES}
     # Kubernetes' collector works from the top, and what it strands is part of a cascade that is running.
     running = workload.dependents.running
-    if not workload.active_root and any(owner.kind in _SET_KIND_NAMES for owner in (*sets, *running)):
+    if not workload.active_root and any(owner.kind in SET_KIND_NAMES for owner in (*sets, *running)):
         return sets
     covered = tuple(f"{owner.name}-" for owner in running if owner.kind == GROUP.name)
     rest = {

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from coppice.api import Json
-from coppice.api.kinds import CLAIM_TEMPLATE, CLIQUE, GROUP, RESOURCE_CLAIM, Kind
+from coppice.api.kinds import CLAIM_TEMPLATE, CLIQUE, GROUP, RESOURCE_CLAIM
 from coppice.controller.actions import Blocked, Note, Remove, Step, WaitForLayout, WaitUntil
+from coppice.controller.agenda import qualified
 from coppice.controller.backends import BACKENDS
 from coppice.controller.decisions.children import converge
 from coppice.controller.plan import Plan
@@ -17,13 +18,9 @@ from coppice.controller.workload import Workload
 OF_SET = "set"
 
 
-def task_for(kind: Kind, name: str) -> str:
-    return f"{kind.name}/{name}"
-
-
 def task_of(claim: Resource) -> str:
     """By label, since an orphan has no owner."""
-    named = (task_for(kind, claim.labels[key]) for kind, key in OWNER_LABELS.items() if key in claim.labels)
+    named = (qualified(kind, claim.labels[key]) for kind, key in OWNER_LABELS.items() if key in claim.labels)
     return next(named, OF_SET)
 
 
