@@ -147,12 +147,6 @@ async def proxied(services, proxy):
 
 
 @pytest.fixture
-async def deleter_only(services):
-    await asyncio.gather(services.controller.stop(), services.planner.stop(), services.deleter.start())
-    return services
-
-
-@pytest.fixture
 async def no_services(services):
     await services.stop()
     return services

@@ -88,7 +88,7 @@ async def test_one_bring_up_serves_every_probe(operator, cluster, kube, namespac
     figures = {key: row["operator"] for key, row in results.summaries().items()}
     assert figures.keys() == {
         *("up", "ready", "small-set", "writes", "settled-writes", "restart-writes", "restart", "replacement"),
-        *("layout", "group-zero", "group-deleted", "controller-memory", "services-memory"),
+        *("layout", "group-zero", "group-deleted", "group-back", "controller-memory", "services-memory"),
     }
     assert not any(figure.more_than for figure in figures.values())
     assert figures["writes"].value >= 1

@@ -11,9 +11,9 @@ import orjson
 from coppice.api.kinds import POD, POD_CLIQUE_SET
 from coppice.controller import changes, planning, ripples
 from coppice.controller.actions import Create, Patch, Remove, RestartCliques, WriteStatus, subject_of
-from coppice.controller.agenda import Problem
 from coppice.controller.reconcile import reconcile
 from coppice.controller.records import trim_pod, trim_resource
+from coppice.controller.setbacks import Problem
 from coppice.controller.surroundings import Surroundings
 from coppice.controller.workload import Answer, Workload
 from coppice.kube import errors
@@ -109,7 +109,7 @@ class Controller:
         if root and workload.root and workload.root.uid == root.uid:
             if self.faults.planner_down:
                 self._plan_at = self.store.now + 3
-                changes.answered(workload, asked._replace(error="UNAVAILABLE"), None, self.store.now)
+                planning.answered(workload, asked._replace(error="UNAVAILABLE"), None, self.store.now)
             else:
                 response = lay_out(
                     orjson.loads(request.manifest), request.group_replicas, request.clique_replicas

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 
 from coppice.api import labels
 from coppice.api.kinds import CLIQUE, GROUP, POD, POD_CLIQUE_SET
-from coppice.controller.agenda import Concern
+from coppice.controller.tasks import Concern
 from tests.decisions.facts import (
     Facts,
     annotation,

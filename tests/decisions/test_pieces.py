@@ -5,12 +5,14 @@ import pytest
 from coppice.api import labels
 from coppice.api.kinds import CLIQUE, POD
 from coppice.controller.actions import Create, Remove
-from coppice.controller.agenda import Agenda, Concern, Problem, Task
+from coppice.controller.agenda import Agenda
 from coppice.controller.conditions import Verdict, elapses, merge_conditions, timestamp
 from coppice.controller.decisions.rollout import Unit, choose
 from coppice.controller.records import trim_resource
 from coppice.controller.render.patches import difference
 from coppice.controller.render.pod_names import SLOTS, pod_name, recorded_slots, slot_in_use
+from coppice.controller.setbacks import Problem
+from coppice.controller.tasks import Concern, Task
 from tests.decisions.store import merged
 
 UNITS = {
@@ -128,26 +130,26 @@ def test_retries_back_off(problem, longest_delays):
     agenda, action, now = Agenda(), create("a"), 0
     for longest in longest_delays:
         fail(agenda, action, problem, now)
-        assert 0.74 * longest < agenda.retry_at(action) - now < 1.01 * longest
-        now = agenda.retry_at(action)
+        assert 0.74 * longest < agenda.setbacks.retry_at(action) - now < 1.01 * longest
+        now = agenda.setbacks.retry_at(action)
     agenda.begin(TASK, action)
     agenda.succeed(TASK, action)
-    assert agenda.retry_at(action) == 0
+    assert agenda.setbacks.retry_at(action) == 0
 
 
 @pytest.mark.parametrize("refused", [True, False])
 def test_only_a_refusal_holds_back_the_family(refused):
     agenda = Agenda()
     fail(agenda, create("a"), Problem("no", refused), 0)
-    assert (agenda.retry_at(create("b")) > 0) is refused
-    assert agenda.retry_at(create("c", family="leader")) == 0
+    assert (agenda.setbacks.retry_at(create("b")) > 0) is refused
+    assert agenda.setbacks.retry_at(create("c", family="leader")) == 0
 
 
 def test_requests_that_fail_together_count_once():
     agenda = Agenda()
     for name in "abc":
         fail(agenda, create(name), Problem("quota", refused=True), 0)
-    assert [setback.failures for setback in agenda.setbacks(0)] == [1]
+    assert [setback.failures for setback in agenda.setbacks.current(0)] == [1]
 
 
 def test_a_failed_removal_may_have_happened():

@@ -1,7 +1,8 @@
 """The definition of garbage, written the slow and obvious way, and random graphs to try it on."""
 
 from coppice.api.kinds import CLIQUE, GROUP, POD, POD_CLIQUE_SET, SERVICE
-from coppice.deleter.graph import FOREGROUND, ORPHAN, Node, Owner, Ref
+from coppice.api.labels import FOREGROUND, ORPHAN
+from coppice.deleter.graph import Node, Owner, Ref
 
 _LEVELS = (POD_CLIQUE_SET, GROUP, CLIQUE, CLIQUE, POD, POD, POD, SERVICE)
 _POSSIBLE_OWNERS = {

@@ -8,7 +8,8 @@ import pytest
 
 from coppice.api import kinds, labels
 from coppice.api.kinds import CLIQUE, GROUP, POD, POD_CLIQUE_SET, Kind
-from coppice.deleter.graph import ORPHAN, Owner
+from coppice.api.labels import ORPHAN
+from coppice.deleter.graph import Owner
 from coppice.kube import errors
 from coppice_client.v1 import deleter_pb2 as pb
 from tests.deleter.calls import Following, deletes, listing, reasons

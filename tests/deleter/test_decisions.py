@@ -5,7 +5,8 @@ import random
 import pytest
 
 from coppice.api.kinds import POD
-from coppice.deleter.graph import ORPHAN, Owner, judge
+from coppice.api.labels import ORPHAN
+from coppice.deleter.graph import Owner, judge
 from coppice.deleter.ledger import Ledger
 from tests.deleter.oracle import doomed, node, random_graph
 

@@ -12,14 +12,17 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.usefixtures("collector_paused")
 
 
-async def test_pods_that_hold_nodes_go_first(start_deleter, client, nursery, proxy):
+async def test_the_service_goes_first_and_then_the_pods_that_hold_nodes(
+    start_deleter, client, nursery, proxy
+):
     await start_deleter(maxConcurrency=1)
     tree = await nursery.tree()
     bound = [await nursery.make(POD, f"on-{each.name}", each, node="node-0") for each in tree.of(CLIQUE)]
 
     await Following(client, tree.root, pb.PROPAGATION_BACKGROUND).done()
 
-    assert {request.name for request in deletes(proxy)[1:4]} == {pod.name for pod in bound}
+    assert deletes(proxy)[1].resource == "services"
+    assert {request.name for request in deletes(proxy)[2:5]} == {pod.name for pod in bound}
 
 
 async def test_a_small_cascade_does_not_wait_for_a_large_one(start_deleter, client, nursery, proxy):

@@ -8,7 +8,8 @@ from prometheus_client import REGISTRY
 from coppice.api.kinds import CLIQUE, GROUP, POD
 from coppice.deleter.reader import Reader
 from coppice.deleter.remover import Api
-from coppice.deleter.sweeper import Sweeper, SweepSettings
+from coppice.deleter.settings import SweepSettings
+from coppice.deleter.sweeper import Sweeper
 from coppice.kube.client import Client
 from coppice.kube.credentials import load_credentials
 from coppice.kube.limiter import Limiter

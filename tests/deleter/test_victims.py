@@ -7,7 +7,7 @@ from coppice.api import kinds
 from coppice.api.kinds import CLIQUE, POD
 from coppice_client import CallError
 from coppice_client.v1 import deleter_pb2 as pb
-from tests.deleter.calls import deletes, reasons
+from tests.deleter.calls import deletes, listing, reasons
 from tests.support.proxy import matching
 
 pytestmark = pytest.mark.usefixtures("collector_paused")
@@ -45,6 +45,20 @@ async def test_many_victims_are_checked_without_a_read_for_each(deleter, nursery
     assert (
         len([each for each in proxy.requests if each.method == "GET" and nursery.namespace in each.path]) < 15
     )
+
+
+async def test_some_victims_among_many_pods_are_checked_without_a_list(deleter, nursery, proxy):
+    tree = await nursery.tree(members=0, pods=140)
+    victims = tree.of(POD)[:33]
+    await victims[0].delete()
+    namesake = await nursery.make(POD, victims[0].name, tree.of(CLIQUE)[0])
+
+    response = await deleter.delete_victims(request(tree.root, *victims), timeout=30)
+
+    assert set(response.deleted_uids) == {victim.uid for victim in victims}
+    assert [each.query["limit"] for each in filter(listing("pods"), proxy.requests)] == ["1"]
+    assert await nursery.states(victims) == {"gone"}
+    assert await nursery.states([namesake, *tree.of(POD)[33:]]) == {"live"}
 
 
 async def test_what_is_not_coppices_or_has_changed_is_kept(deleter, nursery, proxy):

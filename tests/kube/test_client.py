@@ -112,6 +112,13 @@ def test_an_unusable_kubeconfig_is_named(tmp_path, content):
         load_credentials(str(path))
 
 
+def test_an_unknown_context_is_named_beside_the_known_ones(tmp_path):
+    path = tmp_path / "kubeconfig"
+    path.write_text(json.dumps({"contexts": [{"name": name, "context": {}} for name in ("dev", "prod")]}))
+    with pytest.raises(errors.CredentialsError, match='no context "prd"; its contexts are: dev, prod'):
+        load_credentials(str(path), "prd")
+
+
 async def test_an_expired_token_is_fetched_again(tmp_path):
     def issue(token):
         status = {"token": token, "expirationTimestamp": "2000-01-01T00:00:00Z"}

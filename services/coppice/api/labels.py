@@ -1,6 +1,8 @@
-"""Label and annotation keys. They are stored in clusters, so none may change its meaning."""
+"""Labels, annotations, gates and finalizers. They are stored in clusters, so none may change its meaning."""
 
 import re
+
+from coppice.api.names import LABEL_VALUE
 
 MANAGED_BY = "app.kubernetes.io/managed-by"
 PART_OF = "app.kubernetes.io/part-of"
@@ -22,6 +24,9 @@ SCHEDULER = "grove.io/scheduler-name"
 TOPOLOGY_NAME = "grove.io/topology-name"
 
 GATE = "grove.io/podgang-pending-creation"
+# Kubernetes' own finalizers.
+FOREGROUND = "foregroundDeletion"
+ORPHAN = "orphan"
 
 # Annotations under this prefix are Coppice's own state; templates may not set them.
 STATE_PREFIX = "coppice.io/"
@@ -46,8 +51,6 @@ INHERITED_HASH = "coppice.io/inherited-hash"
 # On a set, and the user's to write: "false" releases its pods without looking for room first.
 GANG_SCHEDULING = "coppice.io/gang-scheduling"
 
-_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?")
-
 
 def of_set(set_name: str) -> dict[str, str]:
     """The labels on everything beneath a set."""
@@ -63,4 +66,4 @@ def selector(labels: dict[str, str]) -> str:
 
 
 def is_label_value(value: str) -> bool:
-    return len(value) <= 63 and _LABEL_VALUE.fullmatch(value) is not None
+    return re.fullmatch(LABEL_VALUE, value) is not None

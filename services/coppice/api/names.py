@@ -1,5 +1,7 @@
 """The names of the objects beneath a set, and the syntax of names. Clients compute these names too."""
 
+import re
+
 # The patterns are valid in Python and in RE2, so that the CRDs can carry them.
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = rf"{_LABEL}(\.{_LABEL})*"
@@ -28,6 +30,14 @@ SCHEDULERS = (DEFAULT_SCHEDULER, KAI_SCHEDULER, VOLCANO_SCHEDULER, *COSCHEDULERS
 
 KAI_QUEUE_KEY = "kai.scheduler/queue"
 VOLCANO_QUEUE_KEY = "scheduling.grove.io/volcano-queue"
+
+
+def is_namespace(name: str) -> bool:
+    return len(name) <= 63 and re.fullmatch(DNS_LABEL, name) is not None
+
+
+def is_object_name(name: str) -> bool:
+    return len(name) <= 253 and re.fullmatch(DNS_SUBDOMAIN, name) is not None
 
 
 def set_replica(set_name: str, index: int) -> str:

@@ -60,6 +60,7 @@ def bench(
     ] = Path("bench.json"),
 ) -> None:
     """Time an operator beside the fewest API writes that could do the same, on local clusters."""
+    from coppice.cli.bench_table import print_table
     from coppice.kube.errors import ApiError, CredentialsError
     from coppice.sandbox import workloads
     from coppice.sandbox.bench.results import MEASURES, Results
@@ -94,7 +95,7 @@ def bench(
         try:
             run_until_signal(run())
         finally:
-            _print_table(results)
+            print_table(results)
     except (SandboxError, ApiError, CredentialsError, CallError, OSError) as error:
         fail(str(error))
     if not finished:
@@ -137,26 +138,3 @@ def _save(results: "Results", output: Path) -> None:
     draft = output.with_name(f".{output.name}.draft")
     draft.write_text(json.dumps(results.as_json(), indent=2) + "\n")
     draft.replace(output)
-
-
-def _print_table(results: "Results") -> None:
-    from coppice.sandbox.bench.results import MEASURES
-
-    summaries = results.summaries()
-    sides = [side.value for side in Side if any(side in row for row in summaries.values())]
-    rows = [["MEASURE", "RUNS", *(side.upper() for side in sides), "RATIO"]]
-    for key, row in summaries.items():
-        measure, ours, floor = MEASURES[key], row.get("operator"), row.get("floor")
-        against = "the floor"
-        if key in ("tenfold-up", "tenfold-down"):
-            floor = summaries.get("up" if key == "tenfold-up" else "background", {}).get("operator")
-            against = "the size of one"
-        ratio = ""
-        if ours and floor and not floor.more_than:
-            ratio = f"{'more than ' if ours.more_than else ''}{ours.value / floor.value:.2f} x {against}"
-        runs = max(map(len, results.samples[key].values()))
-        cells = [row[side].text(measure.unit) if side in row else "" for side in sides]
-        rows.append([measure.title, str(runs), *cells, ratio])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for cells in rows if summaries else ():
-        print("  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)).rstrip())

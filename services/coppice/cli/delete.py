@@ -12,12 +12,10 @@ from coppice.cli.cluster import (
     KubeconfigOption,
     NamespaceOption,
     complete_set_name,
-    describe_absence,
-    find,
     run_in_cluster,
-    split_name,
 )
 from coppice.cli.failure import fail
+from coppice.cli.set_names import describe_absence, find, split_name
 
 if TYPE_CHECKING:
     from coppice.kube.client import Client

@@ -7,9 +7,9 @@ from coppice.api import Json
 from coppice.api.documents import Document
 from coppice.cli.failure import as_line
 from coppice.cli.manifests import metadata_text
+from coppice.cli.plan_summary import summarize
 from coppice.cli.plan_tree import draw_tree
 from coppice.planner.layout import lay_out
-from coppice.planner.report import summarize
 from coppice.planner.validation import validate
 from coppice_client.v1.planner_pb2 import Violation
 

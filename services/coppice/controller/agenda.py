@@ -1,4 +1,4 @@
-"""Which decisions one workload has due, which of its writes are in flight, and which are backing off.
+"""Which decisions one workload has due, and which of its writes are in flight.
 
 An action stays in flight until the cache shows its result. A decision therefore never acts twice
 on one object from a cache that is behind our own writes.
@@ -6,84 +6,28 @@ on one object from a cache that is behind our own writes.
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from enum import IntEnum, auto
-from typing import NamedTuple
+from collections.abc import Collection
+from itertools import islice
 
 from coppice.api.kinds import SET_KINDS, Kind
 from coppice.controller.actions import Action, Create, Patch, Remove, RestartCliques, Subject
-from coppice.kube.backoff import backoff
+from coppice.controller.setbacks import Problem, Setbacks
+from coppice.controller.tasks import PACED, STATUS_CONCERNS, Concern, Task
 
-# A failure that has not come back this long after its retry was due is no longer anyone's problem.
-_FORGET_AFTER = 2
 # Long enough for the watch to show whether a request that got no answer was carried out.
 _DOUBT_SECONDS = 1.5
-
-
-class Concern(IntEnum):
-    """In the order in which they are decided. The comment says what a task's name is."""
-
-    FINALIZERS = auto()  # "<kind>/<name>"
-    GROUP = auto()
-    CLIQUE = auto()
-    CLAIMS = auto()  # their owner
-    SERVICE = auto()
-    AUTOSCALER = auto()
-    PODS = auto()  # a clique
-    GANG = auto()
-    POD_GROUP = auto()  # a gang
-    GATES = auto()  # a gang
-    START_ORDER = auto()  # a gang
-    SURPLUS_PODS = auto()  # a clique
-    STRANDED = auto()  # a gang
-    ROLLOUT = auto()  # a set replica
-    RECOVERY = auto()  # a set replica
-    CLIQUE_STATUS = auto()
-    GROUP_STATUS = auto()
-    GANG_STATUS = auto()
-    SET_STATUS = auto()  # the set's kind
-
-
-STATUS_CONCERNS = frozenset(concern for concern in Concern if concern >= Concern.CLIQUE_STATUS)
-PACED = STATUS_CONCERNS | {Concern.GANG}
-
-
-class Task(NamedTuple):
-    concern: Concern
-    name: str
-
-
-def qualified(kind: Kind, name: str) -> str:
-    """A task's name, for a concern that serves several kinds."""
-    return f"{kind.name}/{name}"
-
-
-class Problem(NamedTuple):
-    """Why an action failed, in the server's words."""
-
-    message: str
-    # Retrying will not help until someone changes something.
-    refused: bool = False
-    retry_after: float = 0
-
-
-@dataclass(slots=True)
-class Setback:
-    failures: int
-    retry_at: float
-    problem: Problem
-    action: Action
-
-
-SetbackKey = tuple[type, Subject]
+# More actions of one concern in flight than this are bulk work.
+_BULK = 48
 
 
 class Agenda:
     def __init__(self) -> None:
         self.due: dict[Concern, dict[str, None]] = {concern: {} for concern in Concern}
+        # Statuses that are due, but wait for the end of some bulk work.
+        self.put_off: dict[Task, None] = {}
         self.in_flight: Counter[Concern] = Counter()
         self.busy: dict[Subject, Action] = {}
+        self.setbacks = Setbacks(self.busy)
         # Tasks that have not yet found their object in line with the latest layout.
         self.unconfirmed: set[Task] = set()
         # Those of them that the status write in flight will confirm. A busy object is never found in line.
@@ -101,7 +45,6 @@ class Agenda:
         self._waiting: defaultdict[Subject, set[Task]] = defaultdict(set)
         self._timers: dict[Task, float] = {}
         self._heap: list[tuple[float, Task]] = []
-        self._setbacks: dict[SetbackKey, Setback] = {}
         self._in_doubt: dict[Subject, float] = {}
         # By task, until when its last write may have changed something that the cache does not show.
         self._writing: dict[Task, float] = {}
@@ -128,9 +71,7 @@ class Agenda:
             self._next_cleaning = now + 1
             self._in_doubt = {subject: until for subject, until in self._in_doubt.items() if until > now}
             self._writing = {task: until for task, until in self._writing.items() if until > now}
-            self._setbacks = {
-                key: each for key, each in self._setbacks.items() if not self._is_over(each, now)
-            }
+            self.setbacks.forget_the_past(now)
         while (time := self.next_timer()) is not None and time <= now:
             task = heapq.heappop(self._heap)[1]
             del self._timers[task]
@@ -143,6 +84,22 @@ class Agenda:
 
     def is_working_on(self, *concerns: Concern) -> bool:
         return any(self.due[concern] or self.in_flight[concern] for concern in concerns)
+
+    def is_in_bulk(self) -> bool:
+        """Many cliques or pods are being written."""
+        return any(
+            self.in_flight[concern] > _BULK for concern in (Concern.CLIQUE, Concern.PODS, Concern.GATES)
+        )
+
+    def recall(self, count: int) -> None:
+        """Makes a few of the statuses that were put off due again, once nothing is ahead of them."""
+        if self.put_off and not self.is_in_bulk() and not any(self.due[each] for each in STATUS_CONCERNS):
+            for task in list(islice(self.put_off, count)):
+                del self.put_off[task]
+                self.mark(*task)
+
+    def is_removing(self, kind: Kind) -> bool:
+        return any(subject.kind is kind and isinstance(each, Remove) for subject, each in self.busy.items())
 
     def has_met_its_cliques(self) -> bool:
         """Every group and clique of the latest layout has been created or adopted."""
@@ -177,8 +134,7 @@ class Agenda:
         # Our own write comes back as an event, which marks a paced task at its pace.
         if task.concern not in PACED:
             self.mark(*task)
-        for key in _keys(action):
-            self._setbacks.pop(key, None)
+        self.setbacks.forget(action)
 
     def fail(self, task: Task, action: Action, problem: Problem, now: float) -> None:
         self.end(task, action)
@@ -190,15 +146,7 @@ class Agenda:
             self.unanswered[task] = action
         elif isinstance(action, Create) and action.seat and not problem.refused:
             self.maybe_created.setdefault(action.seat, set()).add(action.subjects[0].name)
-        keys = _keys(action)
-        key = keys[-1] if problem.refused else keys[0]
-        old = self._setbacks.get(key)
-        # Requests that were sent together fail together, and count as one failure.
-        if old is None or old.retry_at <= now:
-            failures = old.failures + 1 if old else 1
-            first, longest = (1, 30) if problem.refused else (0.05, 5)
-            delay = max(backoff(failures, first=first, longest=longest), problem.retry_after)
-            self._setbacks[key] = Setback(failures, now + delay, problem, action)
+        self.setbacks.record(action, problem, now)
 
     def end(self, task: Task, action: Action) -> None:
         """For an action that was neither done nor failed. Its task decides again."""
@@ -213,11 +161,6 @@ class Agenda:
             del self.busy[subject]
             self.wake(subject)
 
-    def retry_at(self, action: Action) -> float:
-        if not self._setbacks:
-            return 0
-        return max(setback.retry_at if (setback := self._setbacks.get(key)) else 0 for key in _keys(action))
-
     def is_writing(self, task: Task, now: float) -> bool:
         """For a task that writes one object: what the cache shows of it may already be overwritten."""
         return self._writing.get(task, 0) > now
@@ -228,21 +171,3 @@ class Agenda:
             isinstance(self.busy.get(subject), Remove | RestartCliques)
             or self._in_doubt.get(subject, 0) > now
         )
-
-    def setbacks(self, now: float) -> Iterator[Setback]:
-        return (setback for setback in self._setbacks.values() if not self._is_over(setback, now))
-
-    def forget_refusals(self) -> None:
-        self._setbacks = {key: each for key, each in self._setbacks.items() if not each.problem.refused}
-
-    def _is_over(self, setback: Setback, now: float) -> bool:
-        retrying = setback.action.subjects[0] in self.busy
-        return now > setback.retry_at + _FORGET_AFTER and not retrying
-
-
-def _keys(action: Action) -> list[SetbackKey]:
-    """The action's own key, then its family's if it has one."""
-    keys: list[SetbackKey] = [(type(action), action.subjects[0])]
-    if isinstance(action, Create):
-        keys.append((Create, Subject(action.kind, f"/{action.family}")))
-    return keys

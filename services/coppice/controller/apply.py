@@ -1,6 +1,5 @@
 """The one routine that carries actions out. A batch runs in the background and reports on each action."""
 
-import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
@@ -13,14 +12,16 @@ from opentelemetry import trace
 from coppice.api import Json
 from coppice.api.kinds import POD
 from coppice.controller.actions import Action, Create, Patch, Remove, RestartCliques, WriteStatus, subject_of
-from coppice.controller.agenda import Problem, Task
 from coppice.controller.backends import POD_GROUP_KINDS
 from coppice.controller.caches import Caches
 from coppice.controller.reconcile import Batch
 from coppice.controller.records import Pod, Resource
+from coppice.controller.setbacks import Problem
+from coppice.controller.tasks import Task
 from coppice.controller.workload import Workload
 from coppice.kube import errors
 from coppice.kube.client import Client
+from coppice.kube.fan_out import for_each, together
 from coppice.kube.limiter import Limiter
 from coppice_client import CallError, Deleter
 from coppice_client.v1 import deleter_pb2
@@ -78,11 +79,8 @@ class _Run:
                 removals.append((task, action))
             else:
                 others.append((task, action))
-        await asyncio.gather(
-            *map(self._start_slowly, creates.values()),
-            self._remove(removals),
-            self._each(others, self._attempt),
-        )
+        families = map(self._start_slowly, creates.values())
+        await together((*families, self._remove(removals), self._each(others, self._attempt)))
         if self._problems:
             trace.get_current_span().set_status(trace.StatusCode.ERROR, f"{len(self._problems)} failed")
             # The server's words can quote a pod's environment, so they go to the set's status and not here.
@@ -302,16 +300,7 @@ class _Run:
 
     async def _each(self, items: Iterable[Item], handle: Callable[[Item], Awaitable[object]]) -> None:
         """With a quarter of the limit at most, so that one set's slow calls leave room for others."""
-        items = list(items)
-        remaining = iter(items)
-
-        async def work() -> None:
-            for item in remaining:
-                await handle(item)
-
-        await asyncio.gather(
-            *(work() for _ in range(min(len(items), max(self._applier.limiter.cap // 4, 1))))
-        )
+        await for_each(items, handle, max(self._applier.limiter.cap // 4, 1))
 
     def _fail(self, task: Task, action: Action, problem: Problem) -> Problem:
         self._problems.append(problem)

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 
-from coppice.api import labels
+from coppice.api import labels, names
 from coppice.api.kinds import CLIQUE, GANG, GROUP, HPA, RESOURCE_CLAIM, SERVICE, Kind
 from coppice.controller.actions import subject_of
-from coppice.controller.agenda import Concern, Task, qualified
 from coppice.controller.backends import BACKENDS, POD_GROUP_KINDS
 from coppice.controller.conditions import find_condition
 from coppice.controller.counts import Clique
@@ -16,10 +15,11 @@ from coppice.controller.plan import Plan
 from coppice.controller.records import Pod, Resource, number
 from coppice.controller.ripples import mark_paced, mark_set_status, post
 from coppice.controller.takeover import GROVE_FINALIZERS
+from coppice.controller.tasks import Concern, qualified
 from coppice.controller.traits import Traits
-from coppice.controller.workload import Answer, Exits, Workload
+from coppice.controller.workload import Exits, Workload
 
-_CONCERNS = {
+CONCERNS = {
     GROUP: Concern.GROUP,
     CLIQUE: Concern.CLIQUE,
     GANG: Concern.GANG,
@@ -53,11 +53,11 @@ def set_changed(workload: Workload, old: Resource | None, new: Resource | None, 
         workload.revision += 1
         workload.agenda.unconfirmed.clear()
         workload.agenda.blocked.clear()
-        workload.agenda.forget_refusals()
-        _review(workload, workload.children[GROUP], workload.children[CLIQUE], now)
+        workload.agenda.setbacks.forget_refusals()
+        review(workload, workload.children[GROUP], workload.children[CLIQUE], now)
     elif root.generation != before.generation:
         workload.revision += 1
-        workload.agenda.forget_refusals()
+        workload.agenda.setbacks.forget_refusals()
     elif workload.plan:
         _mark_update_moved(workload, workload.plan, Update.of(before), Update.of(root), now)
     if root and before and (root.labels, root.annotations) != (before.labels, before.annotations):
@@ -138,7 +138,7 @@ def _planned_child_changed(
         if kind is GANG and new and workload.owned(kind, name):
             mark_paced(workload, Concern.GANG, name, now)
         else:
-            agenda.mark(_CONCERNS[kind], name)
+            agenda.mark(CONCERNS[kind], name)
         if kind is GANG and workload.traits.scheduler in BACKENDS:
             agenda.mark(Concern.POD_GROUP, name)
         mark_set_status(workload, now)
@@ -148,7 +148,7 @@ def _planned_child_changed(
             workload.members[old.labels.get(labels.GROUP, "")].discard(name)
         if new:
             workload.members[new.labels.get(labels.GROUP, "")].add(name)
-        _review(workload, (), (name,), now)
+        review(workload, (), (name,), now)
         if old and old.spec.get("startsAfter") != child.spec.get("startsAfter"):
             agenda.mark(Concern.START_ORDER, child.labels.get(labels.GANG, ""))
         if old and find_condition(old.status, "UpdateInProgress") != find_condition(
@@ -162,7 +162,7 @@ def _planned_child_changed(
         # Whether its members count, and whether they may be created or pruned, depends on the group.
         moved = (was_owned and (was_owned.uid, was_owned.replicas)) != (owned and (owned.uid, owned.replicas))
         members = _members(workload, name) if moved else []
-        _review(workload, (name,), members, now)
+        review(workload, (name,), members, now)
         for member in members:
             agenda.mark(Concern.CLIQUE, member)
         agenda.mark(Concern.RECOVERY, str(child.index(labels.SET_REPLICA)))
@@ -180,60 +180,6 @@ def pod_changed(workload: Workload, old: Pod | None, new: Pod | None, now: float
         workload.exits[clique.name, pod.index] = Exits(streak + 1, now)
     clique.set_pod(pod.name, new)
     post(workload, clique, now)
-
-
-def answered(workload: Workload, answer: Answer, plan: Plan | None, now: float) -> None:
-    """Takes the planner's answer. A layout that differs only in counts disturbs only what was scaled."""
-    old, agenda = workload.plan, workload.agenda
-    first = workload.answer is None
-    workload.answer = answer
-    if plan:
-        workload.plan = plan
-        edited = old is None or old.generation != plan.generation
-        tasks = list(_tasks_of(workload, plan, None if edited else old))
-        _review(workload, (), [name for concern, name in tasks if concern is Concern.CLIQUE], now)
-        for task in (*tasks, *agenda.awaiting_layout):
-            agenda.mark(*task)
-        agenda.awaiting_layout.clear()
-        if edited:
-            agenda.unconfirmed.clear()
-            agenda.await_confirmation([task for task in tasks if task.concern in _CONFIRMED])
-    elif first:
-        _mark_everything_live(workload)
-    for kind in workload.sets:
-        agenda.mark(Concern.SET_STATUS, kind.name)
-
-
-# The set's observedGeneration waits for these, so that no child still looks finished when it rises.
-_CONFIRMED = frozenset({*_CONCERNS.values(), Concern.CLIQUE_STATUS, Concern.GROUP_STATUS})
-
-
-def _tasks_of(workload: Workload, plan: Plan, old: Plan | None) -> Iterable[Task]:
-    """Every task whose object is planned differently than in `old`; without one, every task."""
-    for kind, planned in plan.objects.items():
-        before = old.objects[kind] if old else None
-        known = workload.children[kind] if before is None else before
-        for name in {**dict.fromkeys(planned), **dict.fromkeys(known)}:
-            if before is None or before.get(name) != planned.get(name):
-                yield from (Task(concern, name) for concern in _concerns_of(kind))
-    if old is None:
-        for replica in map(str, range(plan.layout.replicas)):
-            yield from (Task(Concern.ROLLOUT, replica), Task(Concern.RECOVERY, replica))
-
-
-def _concerns_of(kind: Kind) -> tuple[Concern, ...]:
-    if kind is CLIQUE:
-        return Concern.CLIQUE, Concern.PODS, Concern.SURPLUS_PODS, Concern.CLIQUE_STATUS
-    if kind is GANG:
-        return Concern.GANG, Concern.POD_GROUP, Concern.GATES, Concern.START_ORDER, Concern.GANG_STATUS
-    return (Concern.GROUP, Concern.GROUP_STATUS) if kind is GROUP else (_CONCERNS[kind],)
-
-
-def _mark_everything_live(workload: Workload) -> None:
-    for kind, children in workload.children.items():
-        for name in children:
-            for concern in _concerns_of(kind):
-                workload.agenda.mark(concern, name)
 
 
 def _mark_update_moved(workload: Workload, plan: Plan, old: Update, new: Update, now: float) -> None:
@@ -268,15 +214,15 @@ def _same_but_for_status(old: Resource, new: Resource) -> bool:
 
 def _members(workload: Workload, group: str) -> list[str]:
     """Planned or existing. Their names can be listed without visiting the set's other cliques."""
-    names = dict.fromkeys(workload.members.get(group, ()))
+    found = dict.fromkeys(workload.members.get(group, ()))
     if workload.plan and group in workload.plan.groups:
         for replica in range(workload.plan.groups[group].replicas):
             for member in workload.plan.group_template_of(group).clique_names:
-                names[f"{group}-{replica}-{member}"] = None
-    return list(names)
+                found[names.child(group, replica, member)] = None
+    return list(found)
 
 
-def _review(workload: Workload, groups: Iterable[str], cliques: Iterable[str], now: float) -> None:
+def review(workload: Workload, groups: Iterable[str], cliques: Iterable[str], now: float) -> None:
     """Works out again whether these are the set's own, and what they count for."""
     for name in groups:
         _review_scale(workload, GROUP, name)

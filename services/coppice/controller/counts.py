@@ -120,6 +120,13 @@ class Clique:
         if self._contested or self._has_a_stand_in():
             self._recount()
 
+    @property
+    def is_switched(self) -> bool:
+        """Its PodClique is on the latest template, so a pod made now would be up to date."""
+        return (
+            self.resource is not None and self.resource.labels.get(labels.TEMPLATE_HASH) == self.target_hash
+        )
+
     def is_doomed(self, pod: Pod) -> bool:
         return pod.cycle < self.restart.cycle
 
@@ -127,7 +134,6 @@ class Clique:
         if self.resource is None:
             return NOTHING
         pods, minimum, replicas = self._pods, self.resource.minimum, self.resource.replicas
-        switched = self.resource.labels.get(labels.TEMPLATE_HASH) == self.target_hash
         return pods._replace(
             desired=replicas,
             leaving=len(self.leaving),
@@ -137,7 +143,7 @@ class Clique:
             scheduled=pods.assigned >= minimum,
             available=pods.ready >= minimum,
             breached=pods.assigned - pods.failing < minimum,
-            stale=bool(pods.outdated or self._leaving_outdated or not switched),
+            stale=bool(pods.outdated or self._leaving_outdated or not self.is_switched),
         )
 
     def _basis(self) -> Hashable:

@@ -5,18 +5,22 @@ This only says where the deleter should look. The caches may be behind, so the d
 
 from collections import Counter
 
-from coppice.api.kinds import CLIQUE, GANG, GROUP, SET_KINDS
+from coppice.api import labels
+from coppice.api.kinds import CLIQUE, GANG, GROUP, SET_KIND_NAMES
 from coppice.controller.records import Owner, Pod, Resource
 
-_OWNER_KINDS = frozenset(kind.name for kind in (*SET_KINDS, GROUP, CLIQUE, GANG))
+_OWNER_KINDS = frozenset({*SET_KIND_NAMES, GROUP.name, CLIQUE.name, GANG.name})
 
 
 class Dependents:
     def __init__(self) -> None:
         # Owners that are gone but still have dependents, or that wait for theirs in the foreground.
-        self.cascades: set[Owner] = set()
+        self.sets: set[Owner] = set()
+        self.children: set[Owner] = set()
         # Those that the deleter has been called for.
         self.running: set[Owner] = set()
+        # By a deleted owner's name, until when its cascade is taken to be keeping the API server busy.
+        self.busy_until: dict[str, float] = {}
         self._counts: Counter[Owner] = Counter()
         self._present: dict[Owner, bool] = {}
 
@@ -31,7 +35,7 @@ class Dependents:
         if isinstance(changed, Resource) and changed.kind.name in _OWNER_KINDS:
             itself = Owner(changed.kind.name, changed.name, changed.uid)
             if new:
-                waits = changed.deleting and "foregroundDeletion" in changed.finalizers
+                waits = changed.deleting and labels.FOREGROUND in changed.finalizers
                 self._present[itself] = waits and changed.kind is not GANG
             else:
                 self._present.pop(itself, None)
@@ -40,10 +44,11 @@ class Dependents:
     def _review(self, owner: Owner) -> None:
         if not self._counts[owner]:
             del self._counts[owner]
+        owners = self.sets if owner.kind in SET_KIND_NAMES else self.children
         if self._present.get(owner, owner in self._counts):
-            self.cascades.add(owner)
+            owners.add(owner)
         else:
-            self.cascades.discard(owner)
+            owners.discard(owner)
 
 
 def _owner_of(record: Resource | Pod | None) -> Owner | None:

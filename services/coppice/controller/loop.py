@@ -18,7 +18,6 @@ from prometheus_client import Gauge, Histogram
 from coppice.controller import teardown
 from coppice.controller.actions import Action, Create, Note
 from coppice.controller.admission.loop import Admission
-from coppice.controller.agenda import Problem, Task
 from coppice.controller.apply import SKIPPED, Applier
 from coppice.controller.bindings import Bindings
 from coppice.controller.caches import Caches, Listeners
@@ -26,6 +25,8 @@ from coppice.controller.events import Recorder
 from coppice.controller.planning import keep_planned, needs_layout
 from coppice.controller.reconcile import reconcile
 from coppice.controller.ripples import mark_set_status
+from coppice.controller.setbacks import Problem
+from coppice.controller.tasks import Task
 from coppice.controller.tracing import ChangeTrace
 from coppice.controller.workload import Workload
 from coppice.kube.client import Client
@@ -40,6 +41,7 @@ _QUEUE_DEPTH = Gauge("coppice_queue_depth", "Sets waiting to be reconciled")
 _RECONCILE_SECONDS = Histogram("coppice_reconcile_duration_seconds", "Time to run a set's due decisions")
 # Events that arrive this close together are decided together, which makes for fewer and larger batches.
 _GATHER_SECONDS = 0.01
+_BULK_GATHER_SECONDS = 0.2
 
 Job = Callable[[], Coroutine[Any, Any, None]]
 
@@ -87,7 +89,9 @@ class ControlLoop:
             _QUEUE_DEPTH.set_function(lambda: 0)
 
     def _touch(self, key: Key) -> None:
-        self._queue.add_after(key, _GATHER_SECONDS)
+        workload = self.caches.workloads.get(key)
+        in_bulk = workload and workload.agenda.is_in_bulk()
+        self._queue.add_after(key, _BULK_GATHER_SECONDS if in_bulk else _GATHER_SECONDS)
 
     def _serve(self, key: Key, workload: Workload) -> None:
         activity = self._activities.get(key) or self._activities.setdefault(key, _Activity())
@@ -98,8 +102,6 @@ class ControlLoop:
             self._admission.layout_changed()
         if needs_layout(workload):
             start("layout", partial(keep_planned, workload, self._planner, touched))
-        for target in teardown.targets(workload):
-            start(target, partial(teardown.tear_down, workload, target, self._deleter, touched))
 
         with _RECONCILE_SECONDS.time():
             turn = reconcile(workload, time.time())
@@ -107,6 +109,8 @@ class ControlLoop:
             start(
                 object(), partial(self._applier.apply, workload, batch, partial(self._report, key, workload))
             )
+        for target in teardown.targets(workload):
+            start(target, partial(teardown.tear_down, workload, target, self._deleter, touched))
 
         while workload.agenda.asking_for_room:
             gang = workload.agenda.asking_for_room.pop()

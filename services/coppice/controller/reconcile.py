@@ -6,7 +6,7 @@ from typing import NamedTuple
 import structlog
 
 from coppice.controller.actions import Action, AskForRoom, Blocked, Step, WaitFor, WaitForLayout, WaitUntil
-from coppice.controller.agenda import STATUS_CONCERNS, Concern, Task
+from coppice.controller.agenda import Agenda
 from coppice.controller.decisions import (
     child_status,
     children,
@@ -21,6 +21,7 @@ from coppice.controller.decisions import (
     stranded,
 )
 from coppice.controller.decisions.set_status import set_status
+from coppice.controller.tasks import STATUS_CONCERNS, Concern, Task
 from coppice.controller.workload import Workload
 
 log = structlog.get_logger()
@@ -53,7 +54,6 @@ DECISIONS: dict[Concern, Decision] = {
 BATCH_SIZE = 96
 # A workload yields to the others after this many decisions.
 _TASKS_PER_TURN = 500
-_BULK = (Concern.CLIQUE, Concern.PODS, Concern.GATES)
 
 
 class Batch(NamedTuple):
@@ -78,28 +78,25 @@ def reconcile(workload: Workload, now: float) -> Turn:
         due = agenda.due[concern]
         if not workload.active_root and concern not in (Concern.FINALIZERS, Concern.SET_STATUS):
             due.clear()
-        if not due or _must_wait(workload, concern):
+        if not _has_work(agenda, concern):
             continue
-        batch = Batch(concern, [])
+        batch, in_bulk = Batch(concern, []), agenda.is_in_bulk()
         while due and allowance and len(batch.work) < BATCH_SIZE:
             allowance -= 1
-            name = next(iter(due))
-            del due[name]
-            _decide(workload, Task(concern, name), batch, now)
+            task = Task(concern, next(iter(due)))
+            del due[task.name]
+            if in_bulk and child_status.can_wait(workload, task):
+                agenda.put_off[task] = None
+            else:
+                _decide(workload, task, batch, now)
         if batch.work:
             batches.append(batch)
-    more = any(agenda.due[concern] and not _must_wait(workload, concern) for concern in Concern)
-    return Turn(batches, more)
+    agenda.recall(BATCH_SIZE)
+    return Turn(batches, any(_has_work(agenda, concern) for concern in Concern))
 
 
-def _must_wait(workload: Workload, concern: Concern) -> bool:
-    agenda = workload.agenda
-    if agenda.in_flight[concern] > BATCH_SIZE:
-        return True
-    # Thousands of statuses that would be out of date within seconds must not slow the pods down.
-    return concern is Concern.CLIQUE_STATUS and any(
-        agenda.in_flight[bulk] > BATCH_SIZE // 2 for bulk in _BULK
-    )
+def _has_work(agenda: Agenda, concern: Concern) -> bool:
+    return bool(agenda.due[concern]) and agenda.in_flight[concern] <= BATCH_SIZE
 
 
 def _steps(workload: Workload, task: Task, now: float) -> Iterator[Step]:
@@ -131,7 +128,7 @@ def _decide(workload: Workload, task: Task, batch: Batch, now: float) -> None:
                     agenda.blocked[task] = reason
             case _ if busy := next((each for each in step.subjects if each in agenda.busy), None):
                 agenda.mark_after(task, busy)
-            case _ if (retry_at := agenda.retry_at(step)) > now:
+            case _ if (retry_at := agenda.setbacks.retry_at(step)) > now:
                 agenda.mark_at(task, retry_at)
             case _ if len(batch.work) == BATCH_SIZE:
                 agenda.mark(*task)

@@ -11,7 +11,7 @@ import orjson
 from coppice.api import Json, labels, names
 from coppice.api.footprint import Footprint, footprint, scheduling_view
 from coppice.api.kinds import CLIQUE, Kind
-from coppice.controller.conditions import find_condition
+from coppice.controller.conditions import find_condition, is_true
 
 
 class Owner(NamedTuple):
@@ -145,7 +145,7 @@ def trim_pod(item: Json) -> Pod:
     prefix, _, index = spec.get("hostname", "").rpartition("-")
     gates = spec.get("schedulingGates", ())
     scheduling = find_condition(status, "PodScheduled")
-    ready = find_condition(status, "Ready").get("status") == "True"
+    ready = is_true(status, "Ready")
     gated = any(gate["name"] == labels.GATE for gate in gates)
     # Without the pin, the pods of one template share one view.
     view = scheduling_view(spec if gated else {**spec, "affinity": None})

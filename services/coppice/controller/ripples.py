@@ -6,9 +6,9 @@ from coppice.api import labels
 from coppice.api.kinds import GANG
 from coppice.controller.actions import Subject
 from coppice.controller.admission.state import Ticket
-from coppice.controller.agenda import Concern, Task
 from coppice.controller.counts import NOTHING, Clique, Place, Tally
 from coppice.controller.decisions import quorum
+from coppice.controller.tasks import Concern, Task
 from coppice.controller.workload import Workload
 
 

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from coppice.api import Json, kinds
 from coppice.api.kinds import Kind
 from coppice.controller.records import Resource, trim_resource
+from coppice.kube.informer import Key
 from coppice.serving.config import ControllerConfig
-
-Key = tuple[str, str]
 
 # Each is watched if the server has it.
 OBSERVED_KINDS = (

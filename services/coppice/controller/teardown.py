@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from itertools import islice
 
 import structlog
 
@@ -20,24 +21,32 @@ log = structlog.get_logger()
 
 # Each cascade lists pods for itself, so beyond this many one sweep of the whole set is cheaper.
 _SEPARATE_CASCADES = 3
+# A scale-in is swept once it has ended, or has stranded the pods of this many cliques.
+_MOST_GATHERED = 2000
+# A cascade is busy if it has this many objects left, and has taken this many steps since its last report.
+_BUSY_LEFT, _BUSY_STEPS = 256, 50
+# It stays so for this long, or for three reports of a very large one.
+_BUSY_SECONDS = 3
 SWEEP = Owner("", "", "")
 _WITHOUT_DELETER = "the deleter cannot be reached, so only Kubernetes' slower collector is at work"
 
 
 def targets(workload: Workload) -> set[Owner]:
     """The cascades that should be running, with SWEEP standing for many small ones."""
-    owners = workload.dependents.cascades
-    if not owners:
-        return set()
-    sets = {owner for owner in owners if owner.kind in SET_KIND_NAMES}
+    dependents = workload.dependents
+    sets, children, running = set(dependents.sets), dependents.children, dependents.running
+    if 0 < len(children) < _MOST_GATHERED and workload.agenda.is_removing(CLIQUE):
+        children = {owner for owner in children if owner.kind == GROUP.name}
+    if not children:
+        return sets
     # Kubernetes' collector works from the top, and what it strands is part of a cascade that is running.
-    running = workload.dependents.running
     if not workload.active_root and any(owner.kind in SET_KIND_NAMES for owner in (*sets, *running)):
         return sets
     covered = tuple(f"{owner.name}-" for owner in running if owner.kind == GROUP.name)
-    rest = {
-        owner for owner in owners - sets if not (owner.kind == CLIQUE.name and owner.name.startswith(covered))
-    }
+    uncovered = (
+        each for each in children if not (each.kind == CLIQUE.name and each.name.startswith(covered))
+    )
+    rest = set(islice(uncovered, _SEPARATE_CASCADES + 1))
     many = len(rest) > _SEPARATE_CASCADES or (rest and SWEEP in running)
     # A gang is no cascade's target, but it can leave a PodGroup behind.
     many = many or any(owner.kind == GANG.name for owner in rest)
@@ -46,22 +55,19 @@ def targets(workload: Workload) -> set[Owner]:
 
 async def tear_down(workload: Workload, target: Owner, deleter: Deleter, touched: Callable[[], None]) -> None:
     """Calls the deleter until the caches show that there is nothing left to call it for."""
-    call: Callable[[], Awaitable[object]] = (
-        (
-            lambda: deleter.sweep(
-                deleter_pb2.SweepRequest(namespace=workload.namespace, set_name=workload.name)
-            )
-        )
-        if target is SWEEP
-        else (lambda: _follow(workload, target, deleter, touched))
-    )
-    workload.dependents.running.add(target)
+    dependents = workload.dependents
+    dependents.running.add(target)
     repeats = 0
     while target in targets(workload):
-        before = set(workload.dependents.cascades)
-        longest = 60
+        before = dependents.sets | dependents.children
+        started, longest = time.monotonic(), 60
         try:
-            await call()
+            if target is SWEEP:
+                await deleter.sweep(
+                    deleter_pb2.SweepRequest(namespace=workload.namespace, set_name=workload.name)
+                )
+            else:
+                await _follow(workload, target, deleter, touched)
         except CallError as error:
             longest = 3
             _show(workload, target, _stalled("DeleterUnavailable", _WITHOUT_DELETER), touched)
@@ -69,9 +75,12 @@ async def tear_down(workload: Workload, target: Owner, deleter: Deleter, touched
                 "deleter call failed", namespace=workload.namespace, set=workload.name, code=error.code.name
             )
         # What is left may be beyond the deleter's power, such as an object that it may not delete.
-        repeats = repeats + 1 if before <= workload.dependents.cascades else 1
-        await asyncio.sleep(backoff(repeats, first=0.05, longest=longest))
-    workload.dependents.running.remove(target)
+        repeats = repeats + 1 if before <= dependents.sets | dependents.children else 1
+        # After many deletes the caches are behind, and would ask for a survey that finds nothing.
+        catching_up = min((time.monotonic() - started) / 10, 2)
+        await asyncio.sleep(max(backoff(repeats, first=0.05, longest=longest), catching_up))
+    dependents.running.remove(target)
+    dependents.busy_until.pop(target.name, None)
 
 
 async def _follow(workload: Workload, target: Owner, deleter: Deleter, touched: Callable[[], None]) -> None:
@@ -79,9 +88,20 @@ async def _follow(workload: Workload, target: Owner, deleter: Deleter, touched: 
         kind=target.kind, namespace=workload.namespace, name=target.name, uid=target.uid
     )
     request = deleter_pb2.RunCascadeRequest(target=reference, set_name=workload.name)
+    last = deleter_pb2.Cascade()
     async with contextlib.aclosing(deleter.run_cascade(request)) as updates:
         async for update in updates:
-            _show(workload, target, _as_status(update.cascade), touched)
+            if is_busy(last, update.cascade):
+                size = sum(kind.found for kind in update.cascade.kinds)
+                workload.dependents.busy_until[target.name] = time.time() + max(_BUSY_SECONDS, size / 2500)
+            last = update.cascade
+            _show(workload, target, _as_status(last), touched)
+
+
+def is_busy(before: deleter_pb2.Cascade, after: deleter_pb2.Cascade) -> bool:
+    """As opposed to small, nearly done, or waiting out grace periods."""
+    was, now = (sum(kind.marked + kind.gone for kind in each.kinds) for each in (before, after))
+    return now - was >= _BUSY_STEPS and sum(kind.found - kind.gone for kind in after.kinds) >= _BUSY_LEFT
 
 
 def _show(workload: Workload, target: Owner, deletion: Json, touched: Callable[[], None]) -> None:

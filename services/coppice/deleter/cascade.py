@@ -1,6 +1,7 @@
 """Sees one deletion through: round after round, until the target and its garbage are gone."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import AsyncGenerator
 
@@ -28,6 +29,8 @@ _SECONDS = Histogram(
 )
 
 _REPORT_SECONDS = 0.2
+# A snapshot visits every object, so a large cascade reports less often.
+_REPORTED_OBJECTS_PER_SECOND = 7500
 # A stalled cascade surveys again this often, in case a watch has gone silent.
 _RESURVEY_SECONDS = 60
 # How long surveys may keep failing. A server that is starting also refuses, but only briefly.
@@ -97,10 +100,11 @@ class Cascade:
         while not last or last.state == pb.CASCADE_STATE_RUNNING:
             if (snapshot := self.snapshot()) != last:
                 yield (last := snapshot)
-            try:
-                await asyncio.wait_for(self._ended.wait(), _REPORT_SECONDS)
-            except TimeoutError:
-                continue
+            pause = (
+                _REPORT_SECONDS + sum(each.found for each in snapshot.kinds) / _REPORTED_OBJECTS_PER_SECOND
+            )
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._ended.wait(), pause)
 
     async def _run_rounds(self) -> None:
         fruitless = 0

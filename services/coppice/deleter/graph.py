@@ -6,10 +6,8 @@ from typing import NamedTuple, Self
 
 from coppice.api import Json
 from coppice.api.kinds import Kind
+from coppice.api.labels import FOREGROUND, ORPHAN
 from coppice.deleter.hierarchy import owner_kind
-
-FOREGROUND = "foregroundDeletion"
-ORPHAN = "orphan"
 
 
 class Ref(NamedTuple):

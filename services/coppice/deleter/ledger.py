@@ -8,7 +8,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from coppice.api.kinds import POD
+from coppice.api.kinds import POD, SERVICE
 from coppice.deleter.graph import Node, Ref, descendants, index_dependents, judge
 from coppice.deleter.hierarchy import OWNERS
 
@@ -211,6 +211,9 @@ class Ledger:
             heapq.heappush(self._queue, (self._urgency(node.ref), hash(self._salt + family), uid))
 
     def _urgency(self, ref: Ref) -> int:
+        # While a Service exists, Kubernetes goes through all of its pods for each one that is deleted.
+        if ref.kind is SERVICE:
+            return -1
         if ref.kind is POD:
             return 2 if ref.uid in self._unbound else 0
         # In the foreground these go early, so that little is left to do once the last pod has gone.

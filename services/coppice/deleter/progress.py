@@ -7,7 +7,8 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from coppice.api.kinds import NODE, POD
-from coppice.deleter.graph import FOREGROUND, Node, Ref
+from coppice.api.labels import FOREGROUND
+from coppice.deleter.graph import Node, Ref
 from coppice.deleter.hierarchy import DEPENDENTS
 from coppice.deleter.ledger import Ledger
 from coppice.kube import errors

@@ -13,11 +13,12 @@ from coppice.deleter import hierarchy
 from coppice.deleter.graph import Node, Ref
 from coppice.deleter.ledger import Ledger
 from coppice.deleter.progress import Progress, failure
-from coppice.deleter.reader import UNREADABLE, together
+from coppice.deleter.reader import UNREADABLE
 from coppice.deleter.remover import Api, start_batch
 from coppice.deleter.survey import Scope, Survey
 from coppice.deleter.watches import Watches
 from coppice.kube import errors
+from coppice.kube.fan_out import together
 
 _tracer = trace.get_tracer("coppice")
 
@@ -26,7 +27,7 @@ _BATCH_SIZE = 128
 # half as much again as deleting its pods.
 _MOST_REREADS = 8
 # Lets owners whose pods vanish one by one gather into a batch.
-_GATHER_SECONDS = 0.05
+_GATHER_SECONDS = 0.25
 
 
 class Round:

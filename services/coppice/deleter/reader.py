@@ -4,9 +4,8 @@ One object is read as a list of its name. A GET answers 404 both for an object t
 kind that is not served, and only the first may condemn anything.
 """
 
-import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
 from coppice.api import Json
@@ -15,12 +14,17 @@ from coppice.deleter.graph import Node, Ref
 from coppice.deleter.retries import retrying
 from coppice.kube import errors
 from coppice.kube.client import Client, Page
+from coppice.kube.fan_out import for_each
 
 Item = TypeVar("Item")
 
 UNREADABLE = (errors.NotFound, errors.Refused)
-# Up to this many objects of a kind are read one by one; for more, a list is cheaper.
-FEW = 32
+# Up to this many objects of a kind are always read one by one.
+_FEW = 32
+# A list costs the server as much as the namespace holds, whatever its selector. One read costs as much
+# as this many of a list's objects.
+_LISTED_PER_READ = 4
+_READS_AT_ONCE = 16
 
 
 def by_name(name: str) -> str:
@@ -37,17 +41,6 @@ def by_kind(refs: Iterable[Ref]) -> dict[Kind, set[Ref]]:
 
 def labels_of(item: Json) -> dict[str, str]:
     return item["metadata"].get("labels") or {}
-
-
-async def together(calls: Iterable[Awaitable[Item]]) -> list[Item]:
-    """Like `asyncio.gather`, but a failure leaves none of the others running."""
-    tasks = [asyncio.ensure_future(call) for call in calls]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 class Reader:
@@ -79,9 +72,7 @@ class Reader:
                 page_size=self._page_size,
                 continuation=continuation,
             )
-            picked.extend(each for item in page.items if (each := pick(item)) is not None)
-            # Or it would still be in memory beside the next one.
-            page.items.clear()
+            picked.extend(each for item in page.drain() if (each := pick(item)) is not None)
             if not (continuation := page.continuation):
                 return picked, page.resource_version
 
@@ -104,11 +95,21 @@ class Reader:
         def wanted(item: Json | None) -> Json | None:
             return item if item and item["metadata"]["uid"] in uids else None
 
-        if len(refs) <= FEW:
-            named = await together(self.named(kind, namespace, ref.name) for ref in refs)
-            return {item["metadata"]["uid"]: item for item in named if item and wanted(item)}
+        found: dict[str, Json] = {}
+
+        async def read(ref: Ref) -> None:
+            if item := wanted(await self.named(kind, namespace, ref.name)):
+                found[item["metadata"]["uid"]] = item
+
+        if len(refs) <= _FEW or len(refs) * _LISTED_PER_READ < await self._count(kind, namespace):
+            await for_each(refs, read, _READS_AT_ONCE)
+            return found
         items, _ = await self.collect(kind, namespace, wanted, labels=likely_labels)
-        found = {item["metadata"]["uid"]: item for item in items}
+        found.update((item["metadata"]["uid"], item) for item in items)
         if likely_labels:
             found |= await self.find([ref for ref in refs if ref.uid not in found])
         return found
+
+    async def _count(self, kind: Kind, namespace: str) -> int:
+        page: Page = await retrying()(self.client.page, kind, namespace, metadata_only=True, page_size=1)
+        return len(page.items) + page.remaining

@@ -13,7 +13,8 @@ from typing import Protocol
 from opentelemetry import trace
 
 from coppice.api import Json
-from coppice.deleter.graph import FOREGROUND, Node
+from coppice.api.labels import FOREGROUND
+from coppice.deleter.graph import Node
 from coppice.deleter.hierarchy import TARGETS
 from coppice.deleter.reader import Reader
 from coppice.deleter.retries import retry_after, retrying

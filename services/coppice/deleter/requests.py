@@ -1,10 +1,10 @@
 """Checks the deleter's requests and turns them into its own types."""
 
-import re
+from collections.abc import Callable
 
 import grpc
 
-from coppice.api import labels
+from coppice.api import labels, names
 from coppice.api.kinds import Kind
 from coppice.deleter import hierarchy
 from coppice.deleter.graph import Ref
@@ -13,9 +13,6 @@ from coppice.serving.rpc import RpcError
 from coppice_client.v1 import deleter_pb2 as pb
 
 MOST_OBJECTS = 5000
-
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
-_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 
 
 def parse_target(request: pb.RunCascadeRequest) -> Ref:
@@ -58,22 +55,22 @@ def parse_victims(request: pb.DeleteVictimsRequest) -> tuple[list[Guard], list[V
 
 def check_sweep(request: pb.SweepRequest) -> None:
     if request.namespace:
-        _check_name("namespace", request.namespace, _NAMESPACE)
+        _check_name("namespace", request.namespace, names.is_namespace)
     _check_set_name(request.set_name)
 
 
 def _ref(field: str, message: pb.ObjectRef, allowed: tuple[Kind, ...]) -> Ref:
     kind = next((kind for kind in allowed if kind.name == message.kind), None)
     if kind is None:
-        names = ", ".join(dict.fromkeys(kind.name for kind in allowed))
-        raise _invalid(f"{field}.kind", f"{message.kind[:80]!r} is not one of {names}")
-    _check_name(f"{field}.namespace", message.namespace, _NAMESPACE)
-    _check_name(f"{field}.name", message.name, _NAME)
+        known = ", ".join(dict.fromkeys(kind.name for kind in allowed))
+        raise _invalid(f"{field}.kind", f"{message.kind[:80]!r} is not one of {known}")
+    _check_name(f"{field}.namespace", message.namespace, names.is_namespace)
+    _check_name(f"{field}.name", message.name, names.is_object_name)
     return Ref(kind, message.namespace, message.name, message.uid)
 
 
-def _check_name(field: str, name: str, pattern: re.Pattern[str]) -> None:
-    if not pattern.fullmatch(name):
+def _check_name(field: str, name: str, is_valid: Callable[[str], bool]) -> None:
+    if not is_valid(name):
         raise _invalid(field, f"{name[:80]!r} is not a valid name")
 
 

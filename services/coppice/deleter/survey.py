@@ -16,8 +16,9 @@ from coppice.api import Json, labels
 from coppice.api.kinds import CLIQUE, GROUP, POD, SET_KINDS, Kind
 from coppice.deleter import hierarchy
 from coppice.deleter.graph import Node, Ref
-from coppice.deleter.reader import UNREADABLE, Reader, by_kind, by_name, labels_of, together
+from coppice.deleter.reader import UNREADABLE, Reader, by_kind, by_name, labels_of
 from coppice.kube import errors
+from coppice.kube.fan_out import together
 
 # Bounds the reading again that a busy tree could otherwise prolong for ever.
 _MOST_READINGS = 4

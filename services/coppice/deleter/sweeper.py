@@ -4,16 +4,13 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple, Self, TypeVar
 
 import structlog
 from opentelemetry import trace
 from prometheus_client import Counter
 
 from coppice.api import Json, labels
-from coppice.api.durations import parse_duration
 from coppice.api.kinds import SET_KINDS, Kind
 from coppice.deleter import hierarchy
 from coppice.deleter.graph import Node
@@ -21,9 +18,9 @@ from coppice.deleter.progress import Progress, first_few
 from coppice.deleter.purge import new_round
 from coppice.deleter.reader import UNREADABLE, Reader
 from coppice.deleter.remover import Api
+from coppice.deleter.settings import SweepSettings
 from coppice.deleter.survey import Scope
 from coppice.kube import errors
-from coppice.serving.config import DeleterConfig
 from coppice_client.v1 import deleter_pb2 as pb
 
 log = structlog.get_logger()
@@ -32,52 +29,7 @@ _FAILURES = Counter(
     "coppice_sweeper_failures", "Sweeps that failed, or left garbage that they could not delete"
 )
 
-Value = TypeVar("Value")
-
 _MOST_ROUNDS = 3
-
-
-class SweepSettings(NamedTuple):
-    interval: float = 600
-    fresh_seconds: float = 60
-    scan_size: int = 500
-
-    @classmethod
-    def of(cls, config: DeleterConfig) -> Self:
-        default = cls()
-        return cls(
-            _setting("gcInterval", config.gc_interval, _interval, default.interval),
-            _setting("gcFreshDuration", config.gc_fresh_duration, _duration, default.fresh_seconds),
-            _setting("gcScanSize", config.gc_scan_size, _count, default.scan_size),
-        )
-
-
-def _setting(field: str, value: object, parse: Callable[[object], Value], default: Value) -> Value:
-    if value is None or value == "":
-        return default
-    try:
-        return parse(value)
-    except ValueError as error:
-        log.warning("bad setting; using the default", field=field, error=str(error), default=default)
-        return default
-
-
-def _duration(value: object) -> float:
-    if (seconds := parse_duration(str(value))) < 0:
-        raise ValueError(f"{value!r} is negative")
-    return seconds
-
-
-def _interval(value: object) -> float:
-    if not (seconds := _duration(value)):
-        raise ValueError(f"{value!r} is zero")
-    return seconds
-
-
-def _count(value: object) -> int:
-    if type(value) is not int or not 0 < value < 2**31:
-        raise ValueError(f"{value!r} is not a whole number from 1 to {2**31 - 1}")
-    return value
 
 
 class Sweeper:

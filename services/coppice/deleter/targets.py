@@ -5,9 +5,10 @@ from typing import NamedTuple, Self
 
 from coppice.api import Json, labels
 from coppice.api.kinds import Kind
+from coppice.api.labels import FOREGROUND, ORPHAN
 from coppice.deleter import hierarchy
 from coppice.deleter.cascade import propagation_of
-from coppice.deleter.graph import FOREGROUND, ORPHAN, Node, Ref, judge
+from coppice.deleter.graph import Node, Ref, judge
 from coppice.deleter.reader import Reader, labels_of
 from coppice.deleter.retries import retrying
 from coppice.deleter.survey import Scope, Survey

@@ -9,9 +9,10 @@ from coppice.api.kinds import POD, SET_KINDS, Kind
 from coppice.deleter import hierarchy
 from coppice.deleter.graph import Node, Owner, Ref
 from coppice.deleter.progress import Blocker, failure
-from coppice.deleter.reader import by_kind, labels_of, together
+from coppice.deleter.reader import by_kind, labels_of
 from coppice.deleter.remover import Api, start_batch
 from coppice.kube import errors
+from coppice.kube.fan_out import together
 from coppice_client.v1 import deleter_pb2 as pb
 
 _BATCH_SIZE = 64

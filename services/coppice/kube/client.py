@@ -21,7 +21,7 @@ from coppice.kube import errors
 from coppice.kube.credentials import Credentials
 from coppice.kube.writes import WriteGate, never_resend_writes
 
-PatchType = Literal["merge", "strategic-merge", "json"]
+PatchType = Literal["merge", "strategic-merge"]
 Propagation = Literal["Background", "Foreground", "Orphan"]
 
 _STRICT = {"fieldValidation": "Strict"}
@@ -38,6 +38,13 @@ class Page:
     resource_version: str
     # Asks for the next page of the same snapshot; empty on the last.
     continuation: str
+    # How many objects follow. The server counts them only for a list without a selector.
+    remaining: int
+
+    def drain(self) -> Iterator[Json]:
+        """The items, once. They are then let go, or they would still be in memory beside the next page."""
+        yield from self.items
+        self.items.clear()
 
 
 class Client:
@@ -111,7 +118,12 @@ class Client:
         accept = _METADATA_LIST if metadata_only else _JSON
         reply = await self.request("GET", _path(kind, namespace), query=query, accept=accept)
         metadata = reply["metadata"]
-        return Page(reply.get("items") or [], metadata["resourceVersion"], metadata.get("continue", ""))
+        return Page(
+            reply.get("items") or [],
+            metadata["resourceVersion"],
+            metadata.get("continue", ""),
+            metadata.get("remainingItemCount", 0),
+        )
 
     async def pages(
         self,
@@ -171,7 +183,7 @@ class Client:
         kind: Kind,
         namespace: str,
         name: str,
-        body: Json | list[Json],
+        body: Json,
         *,
         patch_type: PatchType = "merge",
         subresource: str = "",
@@ -254,7 +266,7 @@ class Client:
         path: str,
         *,
         query: dict[str, str] | None = None,
-        body: Json | list[Json] | None = None,
+        body: Json | None = None,
         accept: str = _JSON,
         content_type: str = _JSON,
     ) -> Json:

@@ -76,6 +76,10 @@ def _load(path: str | None, context: str | None) -> tuple[Configuration, str | N
     merged = kube_config.KubeConfigMerger(path).config
     if merged is None:
         raise ConfigException("no such file")
+    if context and context not in (known := [each["name"] for each in merged.safe_get("contexts") or ()]):
+        raise ConfigException(
+            f'it has no context "{context}"; its contexts are: {", ".join(known) or "none"}'
+        )
     loader = kube_config.KubeConfigLoader(merged, active_context=context, config_base_path=None)
     loader.load_and_set(configuration)
     chosen = loader.current_context

@@ -128,12 +128,10 @@ class Informer(Generic[Record]):
             metadata_only=self._metadata_only,
         ):
             version = page.resource_version
-            for item in page.items:
+            for item in page.drain():
                 key, identity = _identify(item)
                 unchanged = self._identities.get(key) == identity
                 listed[key] = identity, self.store[key] if unchanged else self._trim(item)
-            # Or it would still be in memory beside the next one.
-            page.items.clear()
         self._replace(listed, served=True)
         self._version = version
         self._wake()

@@ -214,7 +214,7 @@ def _volcano_queue(workload: Workload, findings: Findings) -> None:
     expected = own or stated[1][1] or "default"
     for path, queue in stated:
         field = key_path(f"{path}.annotations", names.VOLCANO_QUEUE_KEY)
-        if queue and (len(queue) > 253 or not re.fullmatch(names.DNS_SUBDOMAIN, queue)):
+        if queue and not names.is_object_name(queue):
             findings.add(field, f"{quote(queue)} is not a valid name for a queue")
         elif path != "metadata" and (resolved := queue or own or "default") != expected:
             findings.add(field, f"{quote(resolved)} differs from {quote(expected)}; a set has one queue")

@@ -14,6 +14,7 @@ import structlog
 
 from coppice.api import Json
 from coppice.api.kinds import NODE, POD
+from coppice.controller.conditions import timestamp
 from coppice.kube import errors
 from coppice.kube.client import Client
 from coppice.kube.credentials import load_credentials
@@ -96,7 +97,7 @@ class Kubelet:
         node = pod and self._nodes.store.get(("", pod.node))
         if not pod or not node or not node.simulated:
             return
-        now = nodes.timestamp()
+        now = timestamp(time.time())
         if not node.reachable:
             # Kubernetes' node controller would do this on missing the node's heartbeats.
             if pod.state is State.READY:

@@ -1,9 +1,10 @@
 """Simulated nodes: what they look like, and the annotations that steer them and their pods."""
 
+import time
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 
 from coppice.api import Json
+from coppice.controller.conditions import timestamp
 
 SIMULATED = "sandbox.coppice.io/simulated"
 STATE = "sandbox.coppice.io/state"
@@ -52,7 +53,7 @@ def fleet(count: int) -> list[Json]:
 
 
 def ready_condition(*, reachable: bool) -> Json:
-    now = timestamp()
+    now = timestamp(time.time())
     return {
         "type": "Ready",
         "status": "True" if reachable else "Unknown",
@@ -60,7 +61,3 @@ def ready_condition(*, reachable: bool) -> Json:
         "lastHeartbeatTime": now,
         "lastTransitionTime": now,
     }
-
-
-def timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

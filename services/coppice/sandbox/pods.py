@@ -6,12 +6,10 @@ from enum import StrEnum
 
 import structlog
 
-from coppice.api import Json, names
+from coppice.api import Json, labels, names
 from coppice.sandbox.nodes import START_AFTER, STATE, STOP_AFTER
 
 log = structlog.get_logger()
-
-_START = "coppice.io/start"
 
 
 class State(StrEnum):
@@ -53,7 +51,9 @@ def trim(pod: Json) -> Pod:
         (each["name"], each["image"], each.get("restartPolicy") == "Always")
         for each in spec.get("initContainers", ())
     )
-    held = not annotations.get(_START) and any(each[0] == names.WAIT_CONTAINER for each in init_containers)
+    held = not annotations.get(labels.START) and any(
+        each[0] == names.WAIT_CONTAINER for each in init_containers
+    )
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],

@@ -1,7 +1,6 @@
 """The configuration file, one for all three services."""
 
 import difflib
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
@@ -9,12 +8,12 @@ import msgspec
 
 from coppice.api.documents import Document, DocumentError, read_documents
 from coppice.api.durations import parse_duration
+from coppice.api.names import is_namespace
 from coppice.serving.addresses import Address
 
 Positive = Annotated[int, msgspec.Meta(gt=0)]
 Text = Annotated[str, msgspec.Meta(min_length=1)]
 
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _EXPECTED = {"int": "a whole number", "float": "a number", "str": "text", "bool": "true or false"}
 
 
@@ -53,7 +52,7 @@ class LeaderElection(Section, frozen=True):
 
     def __post_init__(self) -> None:
         lease, renew, retry = self.lease_duration, self.renew_deadline, self.retry_period
-        if self.namespace and not _NAMESPACE.fullmatch(self.namespace):
+        if self.namespace and not is_namespace(self.namespace):
             raise _BadValue("namespace", f"{self.namespace[:80]!r} is not a valid name for a namespace")
         if lease > 3600:
             raise _BadValue("leaseDuration", f"{lease:g}s is longer than the limit of 1h")

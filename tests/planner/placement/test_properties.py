@@ -1,6 +1,6 @@
 """Random small clusters, judged by `oracle`, and the benchmark's cases."""
 
-from coppice.planner.placement.benchmark import measure
+from coppice.sandbox.bench.placement import measure
 from tests.planner.placement import oracle
 
 

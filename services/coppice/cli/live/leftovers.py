@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from coppice.api.kinds import CLIQUE, GANG, GROUP, POD, SET_KINDS
+from coppice.api.labels import FOREGROUND, ORPHAN
 from coppice.cli.live.causes import Cause, Surroundings, lost_node
 from coppice.cli.live.inventory import Item, LiveSet, kind_name
 from coppice.cli.live.pods import Pod
 from coppice.controller.records import Resource
 
 # Kubernetes removes these itself.
-_OWN_FINALIZERS = ("foregroundDeletion", "orphan")
+_OWN_FINALIZERS = (FOREGROUND, ORPHAN)
 # How long after its grace period a pod is taken for stuck.
 _LATE_SECONDS = 30
 _READ_KINDS = frozenset(kind.name for kind in (POD, CLIQUE, GANG, GROUP, *SET_KINDS))

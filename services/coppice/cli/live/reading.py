@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Iterable
 
 from coppice.api import Json, labels
 from coppice.api.kinds import CLIQUE, GANG, GROUP, NODE, POD, SET_KINDS, Kind
-from coppice.cli.cluster import describe_absence, split_name
 from coppice.cli.failure import fail, warn
 from coppice.cli.live.inventory import Item, LiveSet, sort_into_sets
 from coppice.cli.live.pods import pod_of
+from coppice.cli.set_names import describe_absence, split_name
 from coppice.controller.conditions import is_true
 from coppice.controller.records import trim_resource
 from coppice.kube import errors

@@ -4,22 +4,40 @@ from collections.abc import Iterator
 from itertools import islice
 
 from coppice.api import Json, labels
-from coppice.api.kinds import GANG, GROUP
+from coppice.api.kinds import CLIQUE, GANG, GROUP
 from coppice.controller.actions import Note, Step, WaitUntil, WriteStatus
 from coppice.controller.conditions import Verdict, is_true, merge_conditions
 from coppice.controller.counts import Clique, Tally
 from coppice.controller.decisions import quorum, updates
 from coppice.controller.decisions.gates import obstacle_of
-from coppice.controller.decisions.recovery import REPLICA_RECYCLED, has_run
+from coppice.controller.decisions.recovery import BREACHED, REPLICA_RECYCLED, has_run
 from coppice.controller.decisions.updates import Standing, Update
 from coppice.controller.records import Resource
+from coppice.controller.tasks import Concern, Task
 from coppice.controller.workload import Workload
 
-_BREACHED = "MinAvailableBreached"
 _SET_HASH = "currentPodCliqueSetGenerationHash"
 # A PodGang has a size limit. The domain of any further scope is known from its pods alone.
 _RECORDED_DOMAINS = 256
 _UPDATING = Verdict(None, "UpdateInProgress", "An update is replacing pods")
+_MANY_GANGS = 100
+
+
+def can_wait(workload: Workload, task: Task) -> bool:
+    """A status that claims nothing yet may wait for bulk work to end, which would outdate it in seconds."""
+    if task.concern is Concern.CLIQUE_STATUS:
+        live = workload.children[CLIQUE].get(task.name)
+        # One that has run holds the timer of its breach, and an update's progress has a deadline.
+        return live is not None and not any(
+            map(live.status.get, ("scheduledReplicas", "ranWith", "updateProgress"))
+        )
+    if task.concern is Concern.GANG_STATUS and len(workload.tickets) >= _MANY_GANGS:
+        live = workload.children[GANG].get(task.name)
+        # That it has been scheduled is to be remembered, and an obstacle is to be told.
+        return live is not None and not (
+            live.status or quorum.has_been_bound(workload, task.name) or obstacle_of(workload, task.name)
+        )
+    return False
 
 
 def clique_status(workload: Workload, name: str, now: float) -> Iterator[Step]:
@@ -63,14 +81,14 @@ def clique_status(workload: Workload, name: str, now: float) -> Iterator[Step]:
         status["ranWith"] = {"cycle": clique.restart.cycle, "minAvailable": live.minimum}
     if has_run(clique, status) and not has_run(clique, live.status):
         # Time spent waiting for a first node does not count towards terminationDelay.
-        status["conditions"] = merge_conditions(status, {_BREACHED: None}, now)
+        status["conditions"] = merge_conditions(status, {BREACHED: None}, now)
     verdicts: dict[str, Verdict | None] = {
         "PodCliqueScheduled": (
             Verdict(True, "SufficientScheduledPods", "At least minAvailable pods are scheduled")
             if tally.scheduled
             else Verdict(False, "InsufficientScheduledPods", "Fewer than minAvailable pods are scheduled")
         ),
-        _BREACHED: _UPDATING if updates.is_open(status) else _clique_breach(tally),
+        BREACHED: _UPDATING if updates.is_open(status) else _clique_breach(tally),
     }
     yield from _finish(live, status, verdicts, deadline, now)
 
@@ -124,7 +142,7 @@ def group_status(workload: Workload, name: str, now: float) -> Iterator[Step]:
 
     breached = replicas.sound < live.minimum
     verdicts: dict[str, Verdict | None] = {
-        _BREACHED: _UPDATING if updates.is_open(status) else _group_breach(breached),
+        BREACHED: _UPDATING if updates.is_open(status) else _group_breach(breached),
         "GangTerminationInProgress": (
             Verdict(True, "GangTerminationActive", "The set replica has been recycled and is not back yet")
             if breached and any(map(_is_being_recycled, members.cliques.values()))
@@ -186,7 +204,7 @@ def gang_status(workload: Workload, name: str, now: float) -> Iterator[Step]:
             else Verdict(False, "InsufficientReadyPods", "Some clique has less than its minimum ready")
         ),
         "Unhealthy": (
-            Verdict(True, _BREACHED, "Some clique has fallen below its minimum")
+            Verdict(True, BREACHED, "Some clique has fallen below its minimum")
             if has_been_bound and tally.breached
             else None
         ),

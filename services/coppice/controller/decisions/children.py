@@ -6,7 +6,6 @@ from functools import partial
 from coppice.api import labels
 from coppice.api.kinds import CLIQUE, GANG, GROUP, HPA, SERVICE, Kind
 from coppice.controller.actions import Blocked, Create, Note, Patch, Remove, Step, WaitForLayout, WaitUntil
-from coppice.controller.agenda import Concern, Task
 from coppice.controller.decisions.quorum import is_complete
 from coppice.controller.decisions.updates import Update
 from coppice.controller.plan import Plan
@@ -15,6 +14,7 @@ from coppice.controller.render import children as render
 from coppice.controller.render.children import Wanted
 from coppice.controller.render.gangs import wanted_gang, with_references
 from coppice.controller.render.patches import patch_towards
+from coppice.controller.tasks import Concern, Task
 from coppice.controller.workload import Workload
 
 Render = Callable[[Resource, Plan, str, Resource | None], Wanted]
@@ -45,7 +45,12 @@ def sync_autoscaler(workload: Workload, name: str, _now: float) -> Iterator[Step
     return _sync(workload, HPA, name, render.wanted_autoscaler)
 
 
-def sync_clique(workload: Workload, name: str, _now: float) -> Iterator[Step]:
+def sync_clique(workload: Workload, name: str, now: float) -> Iterator[Step]:
+    if (until := _gives_way_until(workload, name)) > now:
+        yield Blocked("waiting for the deleted group's pods to go")
+        yield WaitUntil(until)
+        return
+
     def wanted(root: Resource, plan: Plan, name: str, live: Resource | None) -> Wanted:
         latest = render.wanted_clique(root, plan, name, live)
         if live and _keeps_its_template(workload, root, plan, live):
@@ -57,6 +62,16 @@ def sync_clique(workload: Workload, name: str, _now: float) -> Iterator[Step]:
     if plan and root and live and not _is_on_target(workload, live) and _is_unrecorded(root, plan):
         # Not in line yet: a pod lost now would come back on the old template.
         yield Blocked()
+
+
+def _gives_way_until(workload: Workload, name: str) -> float:
+    """A deleted group's pods hold the room that the new ones need, so their deletion has the right of way."""
+    plan = workload.plan
+    if not (plan and (planned := plan.cliques.get(name))) or name in workload.children[CLIQUE]:
+        return 0
+    # Scaled gangs get no lost pod back until their base gang is whole.
+    is_awaited = not planned.base_gang and len(plan.gangs_of[planned.set_replica]) > 1
+    return 0 if is_awaited else workload.dependents.busy_until.get(planned.group, 0)
 
 
 def sync_gang(workload: Workload, name: str, now: float) -> Iterator[Step]:

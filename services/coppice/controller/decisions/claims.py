@@ -6,13 +6,13 @@ from functools import partial
 from coppice.api import Json
 from coppice.api.kinds import CLAIM_TEMPLATE, CLIQUE, GROUP, RESOURCE_CLAIM
 from coppice.controller.actions import Blocked, Note, Remove, Step, WaitForLayout, WaitUntil
-from coppice.controller.agenda import qualified
 from coppice.controller.backends import BACKENDS
 from coppice.controller.decisions.children import converge
 from coppice.controller.plan import Plan
 from coppice.controller.records import Resource
 from coppice.controller.render.children import Wanted
 from coppice.controller.render.claims import OWNER_LABELS, Claim, claims_of, index_label, level_of
+from coppice.controller.tasks import qualified
 from coppice.controller.workload import Workload
 
 OF_SET = "set"

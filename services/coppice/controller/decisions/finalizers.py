@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from coppice.api.kinds import CLIQUE, GROUP
 from coppice.controller.actions import Patch, Step
-from coppice.controller.agenda import qualified
 from coppice.controller.takeover import GROVE_FINALIZERS
+from coppice.controller.tasks import qualified
 from coppice.controller.workload import Workload
 
 

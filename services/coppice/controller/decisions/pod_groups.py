@@ -56,7 +56,7 @@ def pod_group_is_in_place(workload: Workload, name: str) -> bool:
 
 def _too_old(workload: Workload, backend: Backend, gang: str) -> str:
     """PodGroups are written strictly, so a CRD that would drop one of their fields refuses them."""
-    for setback in workload.agenda.setbacks(now=0):
+    for setback in workload.agenda.setbacks.current(now=0):
         _, found, field = setback.problem.message.partition("unknown field ")
         refused = found and setback.action.subjects[0].kind is backend.kind
         # The watch can show a retry's success before its reply has come.

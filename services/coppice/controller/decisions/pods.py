@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from coppice.api import labels
+from coppice.api import labels, names
 from coppice.api.kinds import CLIQUE, GANG, GROUP, POD, RESOURCE_CLAIM
 from coppice.controller.actions import (
     Create,
@@ -17,7 +17,6 @@ from coppice.controller.actions import (
     seat_subject,
     subject_of,
 )
-from coppice.controller.agenda import Concern, Task
 from coppice.controller.counts import Clique
 from coppice.controller.decisions.quorum import is_complete, is_scheduled
 from coppice.controller.decisions.start_order import parents_are_ready
@@ -26,6 +25,7 @@ from coppice.controller.render.children import owner_reference
 from coppice.controller.render.claims import claims_for_pod
 from coppice.controller.render.pod_names import SLOTS, pod_name, recorded_slots, slot_in_use
 from coppice.controller.render.pods import pod_manifest
+from coppice.controller.tasks import Concern, Task
 from coppice.controller.workload import Workload
 
 _LONGEST_PAUSE = 300
@@ -100,7 +100,7 @@ def _awaited(workload: Workload, clique: Resource, index: int) -> Subject | None
     """The base gang's pods, a create for this index that is under way, or a claim that the pod would need."""
     if base := _unfilled_base(workload, clique):
         return Subject(GANG, base)
-    if (seat := seat_subject(f"{clique.name}-{index}")) in workload.agenda.busy:
+    if (seat := seat_subject(names.hostname(clique.name, index))) in workload.agenda.busy:
         return seat
     claims = claims_for_pod(workload.traits, clique, index)
     return next(

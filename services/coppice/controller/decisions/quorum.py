@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from coppice.api import names
 from coppice.api.kinds import CLIQUE, GANG, GROUP
 from coppice.controller.conditions import is_true
 from coppice.controller.counts import Tally
@@ -97,12 +98,12 @@ def parts_of(workload: Workload, root: Resource, replica: int) -> list[Part]:
     parts = []
     for clique in template.get("cliques", ()):
         if clique["name"] not in members:
-            name = f"{root.name}-{replica}-{clique['name']}"
+            name = names.child(root.name, replica, clique["name"])
             posted = workload.index.posted(name) if workload.owned(CLIQUE, name) else None
             available = bool(posted and posted[1].available)
             parts.append(Part(False, available, available and not (posted and posted[1].stale)))
     for each in groups:
-        group = workload.owned(GROUP, f"{root.name}-{replica}-{each['name']}")
+        group = workload.owned(GROUP, names.child(root.name, replica, each["name"]))
         available = bool(group and count_replicas(workload, group).available >= group.minimum)
         parts.append(
             Part(True, available, available and not (group and workload.index.group(group.name).tally.stale))

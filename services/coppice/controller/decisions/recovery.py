@@ -17,6 +17,7 @@ from coppice.controller.decisions.updates import is_open
 from coppice.controller.plan import Plan
 from coppice.controller.workload import Workload
 
+BREACHED = "MinAvailableBreached"
 REPLICA_RECYCLED = "set replica breached"
 _FIRST_PAUSE = 10
 _LONGEST_PAUSE = 600
@@ -45,7 +46,7 @@ def has_run(clique: Clique, status: Json) -> bool:
 def breached_since(clique: Clique) -> str | None:
     """By its status. What has never run has not failed, however long it waits."""
     status = clique.resource.status if clique.resource else {}
-    condition = find_condition(status, "MinAvailableBreached")
+    condition = find_condition(status, BREACHED)
     return (
         condition["lastTransitionTime"]
         if condition.get("status") == "True" and has_run(clique, status)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
-from coppice.api import labels
+from coppice.api import names
 from coppice.api.kinds import CLIQUE, GROUP
 from coppice.controller.actions import Note, Remove, Step, Subject, WaitForLayout, WaitUntil, subject_of
 from coppice.controller.counts import Clique, Restart, Sum
@@ -54,7 +54,7 @@ def roll(workload: Workload, name: str, now: float) -> Iterator[Step]:
         if (clique := workload.clique(each)) and clique.tally().outdated:
             budget = plan.template_of(each).message.rolling_update.max_unavailable
             yield from _roll_clique(workload, root, clique, budget if its_turn else 0, now)
-    if its_turn and not is_scheduled(workload, f"{root.name}-{replica}"):
+    if its_turn and not is_scheduled(workload, names.set_replica(root.name, replica)):
         # A group replica that was taken down now would stay gated until the whole base gang has room.
         its_turn = False
         yield WaitForLayout()
@@ -64,20 +64,16 @@ def roll(workload: Workload, name: str, now: float) -> Iterator[Step]:
             yield from _roll_group(workload, root, plan, group, budget if its_turn else 0, now)
 
 
-def _is_switched(clique: Clique) -> bool:
-    return bool(clique.resource and clique.resource.labels.get(labels.TEMPLATE_HASH) == clique.target_hash)
-
-
 def _awaits_restoring(clique: Clique) -> bool:
     """If a webhook keeps editing it, replacing its pods would never end."""
-    return bool(clique.resource and _is_switched(clique) and is_edited(clique.resource))
+    return bool(clique.resource and clique.is_switched and is_edited(clique.resource))
 
 
 def _roll_clique(
     workload: Workload, root: Resource, clique: Clique, budget: int, now: float
 ) -> Iterator[Step]:
     resource = clique.resource
-    if not resource or not _is_switched(clique) or _awaits_restoring(clique):
+    if not resource or not clique.is_switched or _awaits_restoring(clique):
         return  # A replacement would be outdated too.
     units = (
         Unit(

@@ -29,7 +29,7 @@ def set_status(workload: Workload, kind: str, now: float) -> Iterator[Step]:
             "conditions": merge_conditions(live.status, {"Accepted": verdict}, now, live.generation),
         }
     elif root.deleting:
-        if "foregroundDeletion" not in root.finalizers:
+        if labels.FOREGROUND not in root.finalizers:
             return
         status = _while_deleting(workload, root, now)
     else:
@@ -109,7 +109,7 @@ def _errors(workload: Workload, root: Resource, now: float) -> list[Json]:
     first_seen = {error["description"]: error["observedAt"] for error in root.status.get("lastErrors", ())}
     codes = {
         setback.problem.message: f"ERR_SYNC_{setback.action.subjects[0].kind.name.upper()}"
-        for setback in workload.agenda.setbacks(now)
+        for setback in workload.agenda.setbacks.current(now)
         if setback.problem.refused or setback.failures > 4
     }
     return [

@@ -37,7 +37,7 @@ def pod_manifest(
     own_gates = [gate for gate in template.get("schedulingGates") or () if gate.get("name") != labels.GATE]
     spec = {
         **template,
-        "hostname": f"{clique.name}-{index}",
+        "hostname": names.hostname(clique.name, index),
         "subdomain": service,
         "schedulerName": template.get("schedulerName") or names.DEFAULT_SCHEDULER,
         "schedulingGates": [*own_gates, {"name": labels.GATE}],

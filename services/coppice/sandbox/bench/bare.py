@@ -1,9 +1,7 @@
 """The least that an HTTP client can do: send bytes that are ready, on connections that stay open."""
 
-import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from typing import TypeVar
+from collections.abc import AsyncIterator
 
 import aiohttp
 from yarl import URL
@@ -11,8 +9,6 @@ from yarl import URL
 from coppice.api.kinds import Kind
 from coppice.kube import errors
 from coppice.kube.credentials import Credentials
-
-Item = TypeVar("Item")
 
 IN_FLIGHT = 32
 METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
@@ -62,19 +58,3 @@ async def bare_client(credentials: Credentials) -> AsyncIterator[BareClient]:
 
 def collection(kind: Kind, namespace: str) -> str:
     return f"/{'apis' if kind.group else 'api'}/{kind.api_version}/namespaces/{namespace}/{kind.plural}"
-
-
-async def for_each(items: Iterable[Item], work: Callable[[Item], Awaitable[object]]) -> None:
-    """In order, IN_FLIGHT at a time. The first failure ends the rest."""
-    remaining = iter(items)
-
-    async def worker() -> None:
-        for item in remaining:
-            await work(item)
-
-    workers = [asyncio.create_task(worker()) for _ in range(IN_FLIGHT)]
-    try:
-        await asyncio.gather(*workers)
-    finally:
-        for task in workers:
-            task.cancel()

@@ -12,7 +12,8 @@ import orjson
 from coppice.api.kinds import NODE, POD
 from coppice.kube import errors
 from coppice.kube.client import Client
-from coppice.sandbox.bench.bare import BareClient, collection, for_each
+from coppice.kube.fan_out import for_each
+from coppice.sandbox.bench.bare import IN_FLIGHT, BareClient, collection
 from coppice.sandbox.bench.observer import Pod
 from coppice.sandbox.errors import SandboxError
 
@@ -40,4 +41,4 @@ async def bind_all(client: Client, bare: BareClient, namespace: str, pods: list[
         with contextlib.suppress(errors.Conflict):  # The scheduler got there first.
             await bare.send("POST", f"{collection(POD, namespace)}/{pod.name}/binding", orjson.dumps(body))
 
-    await for_each((pod for pod in pods if not pod.node), bind)
+    await for_each((pod for pod in pods if not pod.node), bind, IN_FLIGHT)

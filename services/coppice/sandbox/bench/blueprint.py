@@ -50,6 +50,9 @@ class Blueprint:
         if not self.pods:
             raise SandboxError("the workload has no pods")
 
+    def pods_in(self, group: str) -> int:
+        return sum(clique.replicas for clique in self._plan.cliques.values() if clique.group == group)
+
     def parts(self, namespace: str) -> Iterator[Part]:
         """Owners come before their dependents, and gangs, which name their pods, last."""
         plan = self._plan

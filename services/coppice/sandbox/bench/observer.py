@@ -1,11 +1,12 @@
 """Tells when a namespace has reached a state. It is the same for every side, and as cheap as we can make it.
 
 Gates and readiness are not in a pod's metadata, so a bring-up takes one full watch of pods. A teardown is
-followed by asking for one object's metadata at a time, and a group's by a metadata-only watch.
+followed by asking for one object's metadata at a time, and a group's by metadata-only watches.
 """
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from coppice.kube.client import Client
 from coppice.kube.informer import Informer
 
 _POLL_SECONDS = 0.05
+# A poll makes etcd count the kind, so a long wait polls less often. A figure is late by this share at most.
+_POLL_SHARE = 0.005
 BENEATH_A_SET = (POD, kinds.CLIQUE, kinds.GROUP, kinds.GANG, kinds.SERVICE, kinds.HPA)
 
 
@@ -62,7 +65,7 @@ async def watching_pods(client: Client, namespace: str) -> AsyncIterator[Pods]:
 
 @contextlib.asynccontextmanager
 async def watching_group(client: Client, namespace: str, group: str) -> AsyncIterator[asyncio.Event]:
-    """The event is set once every pod that the group has now is gone, whatever replaces them."""
+    """The event is set once every pod and clique that the group has now is gone, whatever replaces them."""
     remaining: set[str] = set()
     gone = asyncio.Event()
 
@@ -72,29 +75,31 @@ async def watching_group(client: Client, namespace: str, group: str) -> AsyncIte
             if not remaining:
                 gone.set()
 
-    informer: Informer[str] = Informer(
-        client,
-        POD,
-        lambda pod: pod["metadata"]["uid"],
-        changed,
-        namespace=namespace,
-        labels=labels.selector({labels.GROUP: group}),
-        metadata_only=True,
-    )
-    async with _running(informer):
-        remaining.update(informer.store.values())
+    async with contextlib.AsyncExitStack() as stack:
+        for kind in (POD, kinds.CLIQUE):
+            informer: Informer[str] = Informer(
+                client,
+                kind,
+                lambda item: item["metadata"]["uid"],
+                changed,
+                namespace=namespace,
+                labels=labels.selector({labels.GROUP: group}),
+                metadata_only=True,
+            )
+            await stack.enter_async_context(_running(informer))
+            remaining.update(informer.store.values())
         yield gone
 
 
 async def until_empty(client: Client, namespace: str, of: Sequence[Kind]) -> None:
     """Returns after one pass over the kinds in which a consistent read found nothing of any."""
-    found = True
+    found, started = True, time.monotonic()
     while found:
         found = False
         for kind in of:
             while await _has_any(client, kind, namespace):
                 found = True
-                await asyncio.sleep(_POLL_SECONDS)
+                await asyncio.sleep(max(_POLL_SECONDS, _POLL_SHARE * (time.monotonic() - started)))
 
 
 async def _has_any(client: Client, kind: Kind, namespace: str) -> bool:

@@ -21,6 +21,7 @@ MEASURES = {
     "foreground": Measure("Teardown, foreground"),
     "group-zero": Measure("One group scaled to zero"),
     "group-deleted": Measure("One group deleted"),
+    "group-back": Measure("One group deleted, until it is released again"),
     "wide-up": Measure("Many set replicas: up"),
     "wide-zero": Measure("Many set replicas: to zero, Services aside"),
     "wide-zero-all": Measure("Many set replicas: to zero"),

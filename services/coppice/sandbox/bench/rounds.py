@@ -142,12 +142,25 @@ class Play:
             await self._settle()
             await self._scale_to_zero()
         elif "group" in scenarios:
-            # The deletion comes last, since an operator answers it by making the group again.
-            changes = {"group-zero": side.scale_group_to_zero, "group-deleted": side.delete_group}
-            for (measure, change), group in zip(changes.items(), self._blueprint.groups, strict=False):
-                await self._settle()
-                async with watching_group(trial.kube, self._namespace, group) as gone:
-                    await trial.timed([measure], partial(change, group), gone.wait)
+            await self._remove_groups()
+
+    async def _remove_groups(self) -> None:
+        trial, side, blueprint = self._trial, self._side, self._blueprint
+        # The deletion comes last, since an operator answers it by making the group again.
+        changes = {"group-zero": side.scale_group_to_zero, "group-deleted": side.delete_group}
+        for (measure, change), group in zip(changes.items(), blueprint.groups, strict=False):
+            await self._settle()
+            async with watching_group(trial.kube, self._namespace, group) as gone:
+                started = time.monotonic()
+                await trial.timed([measure], partial(change, group), gone.wait)
+        if trial.side == "operator":
+            wanted = blueprint.pods - blueprint.pods_in(blueprint.groups[0])
+            async with (
+                trial.limited("making the group again", bounds=["group-back"]),
+                watching_pods(trial.kube, self._namespace) as pods,
+            ):
+                await pods.until(lambda: pods.released >= wanted)
+            trial.record("group-back", time.monotonic() - started)
 
     async def _scale_to_zero(self) -> None:
         """Two figures, because Grove keeps a set's Services at zero: without them, and with everything."""

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 
 import orjson
 
-from coppice.api.kinds import CLIQUE, GROUP, POD, POD_CLIQUE_SET, Kind
+from coppice.api.kinds import CLIQUE, GROUP, POD, POD_CLIQUE_SET, SERVICE, Kind
 from coppice.kube.client import Propagation
-from coppice.sandbox.bench.bare import BareClient, collection, for_each
+from coppice.kube.fan_out import for_each
+from coppice.sandbox.bench.bare import IN_FLIGHT, BareClient, collection
 from coppice.sandbox.bench.blueprint import OWNER_UID, Blueprint, Part
 
 _ZERO = b'{"spec":{"replicas":0}}'
@@ -69,9 +70,9 @@ class Collector(Operator):
             if awaited := uids.get((part.kind, part.name)):
                 awaited.set_result(_uid(reply))
 
-        await for_each(self._parts, create)
+        await for_each(self._parts, create, IN_FLIGHT)
         pods = (part for part in self._parts if part.kind is POD)
-        await for_each(pods, lambda pod: self._write("PATCH", POD, pod.name, _NO_GATES))
+        await for_each(pods, lambda pod: self._write("PATCH", POD, pod.name, _NO_GATES), IN_FLIGHT)
 
 
 class Floor(Collector):
@@ -94,10 +95,11 @@ class Floor(Collector):
         await super().delete_group(group)
 
     async def _remove(self, parts: Iterable[Part]) -> None:
-        # Pods first, since the kubelet has work to do on them. Groups last, or the collector would join in.
-        doomed = sorted(parts, key=lambda part: (part.kind is not POD, part.kind is not CLIQUE))
+        # Services first, or Kubernetes would go through all of their pods for each one that is deleted.
+        # Then pods, since the kubelet has work to do on them. Groups last, or the collector would join in.
+        doomed = sorted(parts, key=lambda part: [part.kind is not kind for kind in (SERVICE, POD, CLIQUE)])
         for stage in ([p for p in doomed if p.kind is not GROUP], [p for p in doomed if p.kind is GROUP]):
-            await for_each(stage, self._discard)
+            await for_each(stage, self._discard, IN_FLIGHT)
 
     async def _discard(self, part: Part) -> None:
         await self._write("DELETE", part.kind, part.name)

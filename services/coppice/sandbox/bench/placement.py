@@ -1,6 +1,6 @@
 """Times `place`, decoding and encoding included, in CPU time, which other processes do not blur.
 
-Run it with `python -m coppice.planner.placement.benchmark`.
+Run it with `python -m coppice.sandbox.bench.placement`.
 """
 
 import time
