@@ -34,7 +34,7 @@ def _index_of(workload):
         for name, it in workload.cliques.items()
     }
     broken = {replica: names for replica, names in workload.broken.items() if names}
-    return sums, pods, broken, workload.scaled, workload.dependents.sets, workload.dependents.children
+    return sums, pods, broken, workload.scaled, workload.dependents.all()
 
 
 def layout_of(facts):

@@ -148,12 +148,19 @@ def test_a_busy_cascade(found, before, after, expected):
 def test_what_a_scale_in_hands_to_the_deleter(world, stranded, pruning, expected):
     workload = world.controller.workload
     owners = {Owner(CLIQUE.name, f"gone-{number}", str(number)) for number in range(stranded)}
-    workload.dependents.children |= owners
+    workload.dependents.others |= owners
     if pruning:
         workload.agenda.begin(Task(Concern.CLIQUE, MEMBER), Remove(workload.owned(CLIQUE, MEMBER), ()))
 
     meanings = {"a cascade each": owners, "one sweep": {teardown.SWEEP}, "not yet": set()}
     assert teardown.targets(workload) == meanings[expected]
-    deleted = Owner(GROUP.name, "deleted", "group")
-    workload.dependents.children.add(deleted)
-    assert teardown.targets(workload) & {deleted, teardown.SWEEP}
+
+
+@pytest.mark.parametrize("sweeping", [False, True])
+def test_a_deleted_group_gets_a_cascade_that_covers_what_the_collector_strands(world, sweeping):
+    dependents, deleted = world.controller.workload.dependents, Owner(GROUP.name, MODEL, "old")
+    dependents.groups.add(deleted)
+    dependents.others |= {Owner(CLIQUE.name, f"{MODEL}-{number}-worker", str(number)) for number in range(9)}
+    dependents.running |= {teardown.SWEEP} if sweeping else set()
+
+    assert teardown.targets(world.controller.workload) == {deleted}

@@ -16,13 +16,21 @@ class Dependents:
     def __init__(self) -> None:
         # Owners that are gone but still have dependents, or that wait for theirs in the foreground.
         self.sets: set[Owner] = set()
-        self.children: set[Owner] = set()
+        self.groups: set[Owner] = set()
+        self.others: set[Owner] = set()
         # Those that the deleter has been called for.
         self.running: set[Owner] = set()
         # By a deleted owner's name, until when its cascade is taken to be keeping the API server busy.
         self.busy_until: dict[str, float] = {}
         self._counts: Counter[Owner] = Counter()
         self._present: dict[Owner, bool] = {}
+
+    def all(self) -> set[Owner]:
+        return self.sets | self.groups | self.others
+
+    def count(self, owner: Owner) -> int:
+        """Of its own dependents that are not being deleted."""
+        return self._counts[owner]
 
     def update(self, old: Resource | Pod | None, new: Resource | Pod | None) -> None:
         before, after = _owner_of(old), _owner_of(new)
@@ -44,7 +52,9 @@ class Dependents:
     def _review(self, owner: Owner) -> None:
         if not self._counts[owner]:
             del self._counts[owner]
-        owners = self.sets if owner.kind in SET_KIND_NAMES else self.children
+        owners = self.groups if owner.kind == GROUP.name else self.others
+        if owner.kind in SET_KIND_NAMES:
+            owners = self.sets
         if self._present.get(owner, owner in self._counts):
             owners.add(owner)
         else:

@@ -34,32 +34,36 @@ _WITHOUT_DELETER = "the deleter cannot be reached, so only Kubernetes' slower co
 def targets(workload: Workload) -> set[Owner]:
     """The cascades that should be running, with SWEEP standing for many small ones."""
     dependents = workload.dependents
-    sets, children, running = set(dependents.sets), dependents.children, dependents.running
-    if 0 < len(children) < _MOST_GATHERED and workload.agenda.is_removing(CLIQUE):
-        children = {owner for owner in children if owner.kind == GROUP.name}
-    if not children:
-        return sets
+    sets, running = set(dependents.sets), dependents.running
     # Kubernetes' collector works from the top, and what it strands is part of a cascade that is running.
     if not workload.active_root and any(owner.kind in SET_KIND_NAMES for owner in (*sets, *running)):
         return sets
-    covered = tuple(f"{owner.name}-" for owner in running if owner.kind == GROUP.name)
+    if len(dependents.groups) > _SEPARATE_CASCADES:
+        return sets | {SWEEP}
+    large = sets | dependents.groups
+    if 0 < len(dependents.others) < _MOST_GATHERED and workload.agenda.is_removing(CLIQUE):
+        return large
+    covered = tuple(f"{owner.name}-" for owner in (*large, *running) if owner.kind == GROUP.name)
     uncovered = (
-        each for each in children if not (each.kind == CLIQUE.name and each.name.startswith(covered))
+        each for each in dependents.others if not (each.kind == CLIQUE.name and each.name.startswith(covered))
     )
     rest = set(islice(uncovered, _SEPARATE_CASCADES + 1))
     many = len(rest) > _SEPARATE_CASCADES or (rest and SWEEP in running)
     # A gang is no cascade's target, but it can leave a PodGroup behind.
     many = many or any(owner.kind == GANG.name for owner in rest)
-    return sets | ({SWEEP} if many else rest)
+    return large | ({SWEEP} if many else rest)
 
 
 async def tear_down(workload: Workload, target: Owner, deleter: Deleter, touched: Callable[[], None]) -> None:
     """Calls the deleter until the caches show that there is nothing left to call it for."""
     dependents = workload.dependents
     dependents.running.add(target)
+    if dependents.count(target) >= _BUSY_LEFT:
+        # Its first report is a survey away.
+        dependents.busy_until[target.name] = time.time() + 2 * _BUSY_SECONDS
     repeats = 0
     while target in targets(workload):
-        before = dependents.sets | dependents.children
+        before = dependents.all()
         started, longest = time.monotonic(), 60
         try:
             if target is SWEEP:
@@ -75,7 +79,7 @@ async def tear_down(workload: Workload, target: Owner, deleter: Deleter, touched
                 "deleter call failed", namespace=workload.namespace, set=workload.name, code=error.code.name
             )
         # What is left may be beyond the deleter's power, such as an object that it may not delete.
-        repeats = repeats + 1 if before <= dependents.sets | dependents.children else 1
+        repeats = repeats + 1 if before <= dependents.all() else 1
         # After many deletes the caches are behind, and would ask for a survey that finds nothing.
         catching_up = min((time.monotonic() - started) / 10, 2)
         await asyncio.sleep(max(backoff(repeats, first=0.05, longest=longest), catching_up))

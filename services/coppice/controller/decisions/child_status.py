@@ -32,7 +32,9 @@ def can_wait(workload: Workload, task: Task) -> bool:
             map(live.status.get, ("scheduledReplicas", "ranWith", "updateProgress"))
         )
     if task.concern is Concern.GANG_STATUS and len(workload.tickets) >= _MANY_GANGS:
-        live = workload.children[GANG].get(task.name)
+        live, plan = workload.children[GANG].get(task.name), workload.current_plan
+        if plan and task.name not in plan.gangs:
+            return True  # It is about to be deleted.
         # That it has been scheduled is to be remembered, and an obstacle is to be told.
         return live is not None and not (
             live.status or quorum.has_been_bound(workload, task.name) or obstacle_of(workload, task.name)
