@@ -60,6 +60,15 @@ async def test_the_clock_runs_until_the_last_pod_is_gone(no_services, cluster, k
     assert not results.summaries()["background"]["floor"].more_than
 
 
+async def test_sizes_are_compared_with_no_pod_bound(operator, cluster, namespace, recorder):
+    results, history = Results({}, lambda *_: None), await recorder(POD)
+    async with open_trial("operator", cluster.sandbox, results, timeout=60) as trial:
+        await Play(trial, namespace, BLUEPRINT, ("onefold",)).run()
+    assert list(results.summaries()) == ["onefold-up", "onefold-down"]
+    assert len(history.names("ADDED")) == BLUEPRINT.pods
+    assert not any("nodeName" in pod["spec"] for _, pod in history.events)
+
+
 def test_a_scheduler_that_is_set_aside_has_not_failed(cluster):
     with cluster.sandbox.control_plane.without_scheduler():
         cluster.sandbox.check()

@@ -42,6 +42,7 @@ def test_every_scenario_is_served_by_the_fewest_bring_ups():
         "operator foreground",
         "operator group",
         "operator wide",
+        "operator onefold",
         "operator tenfold",
         "floor up background foreground",
         "floor group",

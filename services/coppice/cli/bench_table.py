@@ -13,7 +13,7 @@ def print_table(results: Results) -> None:
         measure, ours, floor = MEASURES[key], row.get("operator"), row.get("floor")
         against = "the floor"
         if key in ("tenfold-up", "tenfold-down"):
-            floor = summaries.get("up" if key == "tenfold-up" else "background", {}).get("operator")
+            floor = summaries.get(key.replace("tenfold", "onefold"), {}).get("operator")
             against = "the size of one"
         ratio = ""
         if ours and floor and not floor.more_than:

@@ -35,6 +35,8 @@ MEASURES = {
     "layout": Measure("Layout RPC", "ms"),
     "controller-memory": Measure("Peak memory: controller", "MiB", worst=True),
     "services-memory": Measure("Peak memory: sum of the services", "MiB", worst=True),
+    "onefold-up": Measure("With no scheduler: up"),
+    "onefold-down": Measure("With no scheduler: teardown"),
     "tenfold-up": Measure("Ten times the size: up"),
     "tenfold-down": Measure("Ten times the size: teardown"),
     "tenfold-controller-memory": Measure("Ten times the size: controller", "MiB", worst=True),

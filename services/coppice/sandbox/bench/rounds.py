@@ -18,6 +18,8 @@ from coppice.sandbox.bench.writes import until_quiet, writes_so_far
 
 _LONGEST_SETTLING = 120
 _LONGEST_WAIT_FOR_SERVICES = 15
+# The scenario tenfold plays both, with no scheduler, whose 50 pods a second would be all that it measured.
+_SIZES = ("onefold", "tenfold")
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def plan_rounds(scenarios: Collection[str], sides: Collection[str]) -> list[Roun
     background, foreground, group = chosen("background"), chosen("foreground"), chosen("group")
     return [
         *served("operator", chosen("up", "life"), background, foreground, group),
-        *served("operator", (), chosen("wide"), chosen("tenfold")),
+        *served("operator", (), chosen("wide"), *(((size,) for size in _SIZES) if chosen("tenfold") else ())),
         # The fewest writes are the same under either policy, so one teardown stands for both.
         *served("floor", chosen("up"), background + foreground, group),
         *served("floor", (), chosen("wide")),
@@ -60,27 +62,33 @@ class Play:
         self._blueprint = blueprint
         self._scenarios = scenarios
         self._side = SIDES[trial.side](trial.bare, namespace, blueprint)
-        self._prefix = next((f"{name}-" for name in ("wide", "tenfold") if name in scenarios), "")
+        self._prefix = next((f"{name}-" for name in ("wide", *_SIZES) if name in scenarios), "")
+        self._unbound = scenarios[0] in _SIZES
 
     async def run(self) -> None:
         """Raises CutOff."""
         trial, whole = self._trial, False
+        aside = trial.sandbox.control_plane.without_scheduler() if self._unbound and trial.sandbox else None
         try:
-            async with watching_pods(trial.kube, self._namespace) as pods:
-                if "life" in self._scenarios:
-                    await self._live(pods)
-                else:
-                    await self._bring_up(pods)
-                    if self._scenarios not in (("up",), ("tenfold",)):
-                        await self._hurry(pods)
-            await self._end()
+            with aside or contextlib.nullcontext():
+                await self._begin()
+                await self._end()
             whole = True
         finally:
             trial.note_peaks()
-            if "controller" in trial.peaks and "wide" not in self._scenarios:
+            if "controller" in trial.peaks and self._prefix in ("", "tenfold-"):
                 peaks = {"controller": trial.peaks["controller"], "services": sum(trial.peaks.values())}
                 for name, peak in peaks.items():
                     trial.record(f"{self._prefix}{name}-memory", peak, more_than=not whole)
+
+    async def _begin(self) -> None:
+        async with watching_pods(self._trial.kube, self._namespace) as pods:
+            if "life" in self._scenarios:
+                await self._live(pods)
+                return
+            await self._bring_up(pods)
+            if not (self._unbound or self._scenarios == ("up",)):
+                await self._hurry(pods)
 
     async def _bring_up(self, pods: Pods) -> None:
         released = partial(pods.until, lambda: pods.released >= self._blueprint.pods)
@@ -136,8 +144,9 @@ class Play:
             await self._settle()
             delete = partial(side.delete, "Background" if "background" in policies else "Foreground")
             await trial.timed(policies, delete, all_gone)
-        elif "tenfold" in scenarios:
-            await trial.timed(["tenfold-down"], partial(side.delete, "Background"), all_gone)
+        elif self._unbound:
+            await self._settle()
+            await trial.timed([f"{self._prefix}down"], partial(side.delete, "Background"), all_gone)
         elif "wide" in scenarios:
             await self._settle()
             await self._scale_to_zero()
