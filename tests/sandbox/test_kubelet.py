@@ -1,6 +1,9 @@
 import asyncio
+import base64
+import json
 import time
 
+import aiohttp
 import pytest
 
 from coppice.api.kinds import NODE, POD
@@ -191,3 +194,19 @@ async def test_the_kubelet_outlives_the_api_server(pods, cluster):
     await cluster.restart_api_server()
     for index in range(5):
         await pods.becomes(f"p{index}", "Running", ready=True)
+
+
+async def test_a_pod_whose_delete_was_cut_short_is_removed(pods, cluster, namespace):
+    await pods.create("half-deleted")
+    await pods.becomes("half-deleted", "Running", ready=True)
+    stored = await pods.get("half-deleted") | {"apiVersion": "v1", "kind": "Pod"}
+    del stored["metadata"]["resourceVersion"]
+    stored["metadata"] |= {"deletionTimestamp": "2020-01-01T00:00:00Z", "deletionGracePeriodSeconds": 0}
+
+    # Only a race leaves this state through the API, so it goes straight into etcd.
+    entry = {"key": f"/registry/pods/{namespace}/half-deleted", "value": json.dumps(stored)}
+    body = {field: base64.b64encode(text.encode()).decode() for field, text in entry.items()}
+    async with aiohttp.ClientSession(raise_for_status=True) as session:
+        await session.post(f"{cluster.sandbox.control_plane.etcd}/v3/kv/put", json=body)
+
+    await pods.goes("half-deleted")

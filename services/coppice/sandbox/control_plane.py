@@ -33,7 +33,7 @@ class ControlPlane:
             "--secure-port=0",
         )
         self._programs = {name: find(name) for name in _PROGRAMS}
-        self._etcd, self._etcd_peers = (
+        self.etcd, self._etcd_peers = (
             f"http://127.0.0.1:{stack.enter_context(reserved_port())}" for _ in range(2)
         )
         self._port = stack.enter_context(reserved_port())
@@ -52,8 +52,8 @@ class ControlPlane:
         self._spawn(
             "etcd",
             f"--data-dir={state / 'etcd'}",
-            f"--listen-client-urls={self._etcd}",
-            f"--advertise-client-urls={self._etcd}",
+            f"--listen-client-urls={self.etcd}",
+            f"--advertise-client-urls={self.etcd}",
             f"--listen-peer-urls={self._etcd_peers}",
             f"--initial-advertise-peer-urls={self._etcd_peers}",
             f"--initial-cluster=default={self._etcd_peers}",
@@ -97,7 +97,7 @@ class ControlPlane:
         state = self._workspace.state
         server = self._spawn(
             "kube-apiserver",
-            f"--etcd-servers={self._etcd}",
+            f"--etcd-servers={self.etcd}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             f"--secure-port={self._port}",

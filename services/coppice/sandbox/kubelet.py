@@ -28,6 +28,8 @@ log = structlog.get_logger()
 
 _WORKERS = 16
 _RETRY_SECONDS = 0.5
+# The server marks a pod and removes it in two steps, so a delete whose caller hangs up can leave it behind.
+_AGAIN_SECONDS = 5
 _LONGEST_TIMER = 3600
 
 
@@ -42,7 +44,7 @@ class _Node:
 
 @dataclass(slots=True)
 class _Progress:
-    since: float  # when the pod was first seen bound, or terminating
+    since: float  # when the pod was first seen bound, terminating or stopped
     acted_on: str = ""  # the version of the pod that the last write was made for
 
 
@@ -72,7 +74,7 @@ class Kubelet:
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new:
-            if not old or old.terminating != new.terminating:
+            if not old or (old.terminating, old.stopped) != (new.terminating, new.stopped):
                 self._progress[new.uid] = _Progress(time.monotonic())
             self._pods_on.setdefault(new.node, set()).add((new.namespace, new.name))
             self._pod_queue.add((new.namespace, new.name))
@@ -103,7 +105,8 @@ class Kubelet:
             if pod.state is State.READY:
                 await self._report(pod, {"conditions": pods.conditions_with(pod, {"Ready": False}, now)})
         elif pod.terminating:
-            if not pod.stopped and self._has_waited(pod, pod.stop_after):
+            wait = _AGAIN_SECONDS if pod.stopped else pod.stop_after
+            if not (pod.stopped and pod.has_finalizers) and self._has_waited(pod, wait):
                 await self._once(pod, lambda: self._client.delete(POD, *key, uid=pod.uid, grace_seconds=0))
         elif pod.state not in (pod.wanted, State.FAILED, State.SUCCEEDED) and (
             pod.state is not State.STARTING or self._has_waited(pod, pod.start_after)

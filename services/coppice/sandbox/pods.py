@@ -41,7 +41,8 @@ class Pod:
     start_after: float  # infinite while the start order holds the pod back
     stop_after: float
     terminating: bool
-    stopped: bool  # the final delete is done, and only finalizers keep the pod
+    stopped: bool  # the final delete has been sent
+    has_finalizers: bool
 
 
 def trim(pod: Json) -> Pod:
@@ -71,6 +72,7 @@ def trim(pod: Json) -> Pod:
         stop_after=_seconds(metadata["name"], annotations, STOP_AFTER),
         terminating="deletionTimestamp" in metadata,
         stopped=metadata.get("deletionGracePeriodSeconds") == 0,
+        has_finalizers=bool(metadata.get("finalizers")),
     )
 
 
