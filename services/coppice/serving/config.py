@@ -65,7 +65,7 @@ class LeaderElection(Section, frozen=True):
 
 
 class ControllerConfig(Section, frozen=True):
-    max_concurrency: Positive = 32
+    max_concurrency: Positive = 64
     init_image: Text = "busybox:1.37"
     gang_scheduling: bool = True
     when_nothing_fits: Literal["auto", "wait", "release"] = "auto"
