@@ -41,6 +41,17 @@ async def test_the_floor_makes_each_write_once_and_forces_nothing(no_services, p
     assert not any("gracePeriodSeconds" in (each.body or {}) for each in proxy.requests)
 
 
+async def test_the_floor_goes_on_past_a_pod_that_is_already_gone(no_services, cluster, kube, namespace):
+    async with open_trial("floor", cluster.sandbox, Results({}, lambda *_: None), timeout=60) as trial:
+        floor = Floor(trial.bare, namespace, BLUEPRINT)
+        await floor.apply()
+        name = (await kube.list_all(POD, namespace))[0]["metadata"]["name"]
+        await kube.delete(POD, namespace, name, grace_seconds=0)
+        await floor.delete("Background")
+        assert not await kube.list_all(POD_CLIQUE_SET, namespace)
+        await until_empty(kube, namespace, BENEATH_A_SET)
+
+
 async def test_the_clock_runs_until_the_last_pod_is_gone(no_services, cluster, kube, namespace):
     results = Results({}, lambda *_: None)
     async with open_trial("floor", cluster.sandbox, results, timeout=60) as trial:

@@ -10,7 +10,8 @@ from coppice.api.kinds import Kind
 from coppice.kube import errors
 from coppice.kube.credentials import Credentials
 
-IN_FLIGHT = 32
+# As many as the controller keeps in flight, so that the floor is not held back.
+IN_FLIGHT = 64
 METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 

@@ -1,11 +1,13 @@
 """The three ways of getting a change done. Each method returns when its own writes have been accepted."""
 
 import asyncio
+import contextlib
 from collections.abc import Iterable
 
 import orjson
 
 from coppice.api.kinds import CLIQUE, GROUP, POD, POD_CLIQUE_SET, SERVICE, Kind
+from coppice.kube import errors
 from coppice.kube.client import Propagation
 from coppice.kube.fan_out import for_each
 from coppice.sandbox.bench.bare import IN_FLIGHT, BareClient, collection
@@ -102,7 +104,9 @@ class Floor(Collector):
             await for_each(stage, self._discard, IN_FLIGHT)
 
     async def _discard(self, part: Part) -> None:
-        await self._write("DELETE", part.kind, part.name)
+        # In a small set a clique's delete can overtake its pod's, and Kubernetes' collector takes the pod.
+        with contextlib.suppress(errors.NotFound):
+            await self._write("DELETE", part.kind, part.name)
 
 
 def _uid(reply: bytes) -> bytes:
