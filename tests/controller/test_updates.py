@@ -3,6 +3,7 @@
 import copy
 
 from coppice.api.kinds import CLIQUE, GROUP, POD, POD_CLIQUE_SET
+from coppice.sandbox.proxy import matching
 from tests.support.builders import clique, group, pod_clique_set
 from tests.support.user import START_AFTER, STATE, edited, image_of, is_gated, is_ready, moments, uids
 from tests.support.waiting import eventually
@@ -129,6 +130,37 @@ async def test_a_group_replica_that_loses_a_pod_before_its_turn_never_mixes_vers
     # Being down, it is replaced for free.
     await eventually(lambda: images()[-1] == ["bad", "bad"])
     assert [each for each in images() if len(set(each)) > 1] == []
+
+
+async def test_a_group_replica_made_across_an_edit_is_replaced_whole(proxied, user, proxy):
+    before = await user.run(chat(), 13)
+    creates = matching("POST", "podcliques")
+
+    def is_old_worker(request):
+        return creates(request) and "serve-3-worker" in str(request.body) and "model:1" in str(request.body)
+
+    async def first_image(hostname):
+        async def pod():
+            return (await user.pods()).get(hostname)
+
+        return image_of(await eventually(pod))
+
+    proxy.inject(is_old_worker, status=503)
+    for member in ("leader", "worker"):
+        proxy.inject(matching("PATCH", "podcliques", name=f"chat-0-serve-3-{member}"), status=503)
+    await user.kubectl("scale", "pcsg/chat-0-serve", "--replicas=4")
+    assert await first_image("chat-0-serve-3-leader-0") == "example.com/model:1"
+    await user.apply(edited(chat(), "v2", "leader", "worker"))
+    assert [await first_image(f"chat-0-serve-3-worker-{index}") for index in range(2)] == ["v2", "v2"]
+    mixed = {name: pod for name, pod in (await user.pods()).items() if "serve-3" in name}
+    proxy.clear()
+
+    after = await user.ready(
+        16, unlike=mixed | {name: pod for name, pod in before.items() if "serve" in name}
+    )
+    assert {image_of(pod) for name, pod in after.items() if "serve" in name} == {"v2"}
+    untouched = {name: uid for name, uid in uids(before).items() if "front" in name}
+    assert untouched.items() <= uids(after).items()
 
 
 async def test_on_delete_replaces_only_what_is_deleted(operator, user):
