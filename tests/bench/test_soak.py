@@ -62,6 +62,35 @@ def test_a_deletion_needs_a_reason(shapes, pod, wrong, end):
     assert witness.findings == [f"wrongly deleted: Pod {pod.name}"] * wrong
 
 
+def member(hostname, image):
+    return OLD._replace(slot=Slot("Pod", f"s-0-{hostname}", image), name=hostname, uid=f"{hostname}/{image}")
+
+
+@pytest.mark.parametrize(
+    ("other", "made_lately", "excused"),
+    [
+        pytest.param(member("work-2-leader-0", "v1"), True, 1, id="made-across-the-edit"),
+        pytest.param(member("work-2-leader-0", "v1"), False, 0, id="an-ordinary-update"),
+        pytest.param(member("work-2-leader-0", "v2"), True, 0, id="all-up-to-date"),
+        pytest.param(member("work-1-leader-0", "v1"), True, 0, id="another-replica"),
+        pytest.param(member("work-2-worker-0", "v1"), True, 0, id="its-own-predecessor"),
+        pytest.param(member("front-0", "v1"), True, 0, id="standalone"),
+    ],
+)
+def test_a_pod_may_go_once_with_an_outdated_sibling_that_was_made_lately(other, made_lately, excused):
+    worker = member("work-2-worker-0", "v2")
+    witness = witness_of([other])
+    witness.observe(None, other)
+    if not made_lately:
+        witness.converged("s")
+    witness.ask("s", frozenset({ROOT.slot, worker.slot}))
+    witness.observe(other, None)
+    for _ in range(2):
+        witness.observe(None, worker)
+        witness.observe(worker, None)
+    assert witness.findings == [f"wrongly deleted: Pod {worker.name}"] * (2 - excused)
+
+
 def test_a_reason_lapses_when_the_set_has_converged():
     witness = witness_of([OLD], [], [OLD])
     witness.observe(None, OLD)

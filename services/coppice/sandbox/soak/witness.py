@@ -1,7 +1,8 @@
 """Judges what happens in the soak's namespace against what was asked for. It does no I/O.
 
 An object may be deleted only if the soak itself lost it, or if a shape asked for since its set last
-converged, and later than the first one that had a slot for it, has none.
+converged, and later than the first one that had a slot for it, has none. But a group replica is replaced
+whole, so if an outdated pod was made for one in that time, each of its other pods may go once.
 """
 
 from collections import Counter, defaultdict
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 from coppice.api import Json, labels
 from coppice.api.kinds import POD, POD_CLIQUE_SET, Kind
-from coppice.sandbox.soak.model import Slot
+from coppice.sandbox.soak.model import Slot, group_replica_of
 
 
 class Seen(NamedTuple):
@@ -60,6 +61,9 @@ class Witness:
         self._deleted: set[str] = set()
         self._objects: defaultdict[str, dict[str, Seen]] = defaultdict(dict)
         self._asked: defaultdict[str, list[frozenset[Slot]]] = defaultdict(lambda: [frozenset()])
+        # By set, since it converged: pods made for group replicas, and slots emptied for a sibling's sake.
+        self._made: defaultdict[str, set[Slot]] = defaultdict(set)
+        self._taken_along: defaultdict[str, set[tuple[Slot, str]]] = defaultdict(set)
 
     def ask(self, set_name: str, slots: frozenset[Slot]) -> None:
         """Call it before the write that asks for them."""
@@ -68,6 +72,8 @@ class Witness:
     def converged(self, set_name: str) -> None:
         """From now on, earlier shapes excuse nothing."""
         del self._asked[set_name][:-1]
+        self._made[set_name].clear()
+        self._taken_along[set_name].clear()
 
     def pods(self, set_name: str) -> list[Seen]:
         return sorted((each for each in self._members(set_name) if each.holding), key=lambda pod: pod.slot)
@@ -88,6 +94,8 @@ class Witness:
             # A create that was on its way when the owner went. It is garbage, whatever is asked for later.
             self.lost.add(new.uid)
         if new:
+            if not old and group_replica_of(new.slot):
+                self._made[new.set_name].add(new.slot)
             if new.holding and not (old and old.holding):
                 self.findings += [
                     f"duplicate index: Pods {other.name} and {new.name} are both {new.slot.name}"
@@ -123,5 +131,16 @@ class Witness:
         self.pods_deleted += gone.slot.kind == POD.name
         wanted = [gone.slot in slots for slots in self._asked[gone.set_name]]
         always_wanted = any(wanted) and all(wanted[wanted.index(True) :])
-        if gone.uid in self.bystanders or (always_wanted and gone.uid not in self.lost):
+        needed = always_wanted and gone.uid not in self.lost
+        if gone.uid in self.bystanders or (needed and not self._take_along(gone)):
             self.findings.append(f"wrongly deleted: {gone.slot.kind} {gone.name}")
+
+    def _take_along(self, gone: Seen) -> bool:
+        """Uses up one excuse, if a sibling was made with another image."""
+        replica, used = group_replica_of(gone.slot), self._taken_along[gone.set_name]
+        for made in self._made[gone.set_name]:
+            is_sibling = group_replica_of(made) == replica and made.name != gone.slot.name
+            if is_sibling and made.image != gone.slot.image and (gone.slot, made.image) not in used:
+                used.add((gone.slot, made.image))
+                return True
+        return False
