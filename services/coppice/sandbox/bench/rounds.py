@@ -101,10 +101,12 @@ class Play:
 
     async def _hurry(self, pods: Pods) -> None:
         trial = self._trial
-        if trial.sandbox:
-            with trial.sandbox.control_plane.without_scheduler():
+        with contextlib.ExitStack() as aside:
+            if trial.sandbox:
+                # Until all are Ready: a new scheduler would read a stale cache, and try to bind them again.
+                aside.enter_context(trial.sandbox.control_plane.without_scheduler())
                 await bind_all(trial.kube, trial.bare, self._namespace, pods.all())
-        await self._until_ready(pods)
+            await self._until_ready(pods)
 
     async def _live(self, pods: Pods) -> None:
         """With the real scheduler, because how many statuses are written depends on its pace."""
