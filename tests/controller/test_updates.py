@@ -163,6 +163,28 @@ async def test_a_group_replica_made_across_an_edit_is_replaced_whole(proxied, us
     assert untouched.items() <= uids(after).items()
 
 
+async def test_an_unrelated_edit_does_not_repeat_half_of_a_group_replicas_replacement(proxied, user, proxy):
+    before = await user.run(chat(), 13)
+    leader = "chat-0-serve-0-leader-0"
+
+    async def new_leader():
+        pod = (await user.pods()).get(leader)
+        return pod if pod and pod["metadata"]["uid"] != uids(before)[leader] else None
+
+    proxy.inject(matching("PATCH", "podcliques", name="chat-0-serve-0-worker"), status=503)
+    manifest = edited(chat(), "v2", "worker")
+    await user.apply(manifest)
+    replaced = await eventually(new_leader)
+    manifest["spec"]["template"]["cliques"][0]["spec"]["replicas"] = 5
+    await user.apply(manifest)
+    await user.until(CLIQUE, "chat-0-front", lambda each: each["spec"]["replicas"] == 5)
+    proxy.clear()
+
+    after = await user.ready(14, unlike={name: pod for name, pod in before.items() if "serve" in name})
+    assert {image_of(pod) for name, pod in after.items() if "worker" in name} == {"v2"}
+    assert uids(after)[leader] == replaced["metadata"]["uid"]
+
+
 async def test_on_delete_replaces_only_what_is_deleted(operator, user):
     manifest = chat()
     manifest["spec"]["updateStrategy"] = {"type": "OnDelete"}

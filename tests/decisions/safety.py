@@ -14,6 +14,7 @@ from tests.decisions.facts import (
     Facts,
     annotation,
     cycle_of,
+    image,
     is_live,
     is_ready,
     label,
@@ -50,8 +51,8 @@ class Judge:
         self._taken = set()
         # The standalone cliques and group members that an update took down and that are not back yet.
         self._short = {}
-        # By clique UID, the edits of the set that it has been restarted for.
-        self._updated_by = defaultdict(set)
+        # By clique UID, the images of its group replica that it was last restarted for.
+        self._updated_to = {}
         self._has_run = set()
         self._first_breached = {}
         # By run, how often it has been seen whole. A breach after that is a new failure.
@@ -154,11 +155,11 @@ class Judge:
         ]
         assert any(map(seen.outdated, members)), f"{name_of(clique)} was restarted with nothing to update"
         assert not is_on_delete(seen.root), f"{name_of(clique)} was restarted under OnDelete"
-        edit = uid_of(seen.root), seen.root["metadata"]["generation"]
-        self._updated_by[uid_of(clique)].add(edit)
+        images = {name_of(each): image(seen.template(each)["spec"]["podSpec"]) for each in members}
+        self._updated_to[uid_of(clique)] = images
         included = {subject.name for subject in action.subjects}
         for each in members:
-            assert name_of(each) in included or edit in self._updated_by[uid_of(each)], (
+            assert name_of(each) in included or self._updated_to.get(uid_of(each)) == images, (
                 f"{name_of(clique)} was updated without {name_of(each)}"
             )
         up = {

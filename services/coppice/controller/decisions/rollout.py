@@ -1,6 +1,6 @@
 """Replaces outdated pods within a budget: by pod in a standalone clique, by replica in a group."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 from coppice.api import names
@@ -90,6 +90,16 @@ def _roll_clique(
         yield Remove(unit.item, (root, resource), exact=not unit.up, note=note)
 
 
+def _cause(root: Resource, members: Collection[Clique]) -> str:
+    """An order that has reached only some members is carried on, even after an edit of something else."""
+    goal = f"update to {' '.join(sorted(clique.target_hash for clique in members))} at "
+    last = max((clique.restart for clique in members), key=lambda order: order.at, default=Restart()).cause
+    reached = (clique for clique in members if clique.restart.cause == last)
+    if last.startswith(goal) and not any(clique.tally().outdated for clique in reached):
+        return last
+    return f"{goal}generation {root.generation} of {root.uid}"
+
+
 def _roll_group(
     workload: Workload, root: Resource, plan: Plan, group: Resource, budget: int, now: float
 ) -> Iterator[Step]:
@@ -106,7 +116,7 @@ def _roll_group(
         if any(map(_awaits_restoring, members.cliques.values())):
             continue
         outdated = [name for name, clique in members.cliques.items() if clique.tally().outdated]
-        order = Restart(cause=f"update to generation {root.generation} of {root.uid}", at=now)
+        order = Restart(cause=_cause(root, members.cliques.values()), at=now)
         note = Note(
             "PodCliqueScalingGroupReplicaReplaced",
             f"Replacing replica {replica} of {group.name} to update it",
