@@ -6,6 +6,7 @@ been seen. Harm that the controller did itself always counts, whether or not it 
 
 import contextlib
 from collections import Counter, defaultdict
+from dataclasses import dataclass
 
 from coppice.api import labels
 from coppice.api.kinds import CLIQUE, GROUP, POD, POD_CLIQUE_SET
@@ -35,9 +36,27 @@ def is_on_delete(root):
     return root["spec"].get("updateStrategy", {}).get("type") == "OnDelete"
 
 
+def is_updating(root):
+    progress = root.get("status", {}).get("updateProgress")
+    return bool(progress) and "updateEndedAt" not in progress
+
+
 def run_of(clique):
     """A clique between two restarts."""
     return uid_of(clique), cycle_of(clique)
+
+
+@dataclass
+class Order:
+    """To update a group replica."""
+
+    members: list
+    images: dict
+    # When it was carried out: the runs that were outdated, and the UIDs of all pods.
+    runs: set
+    pods: set
+    # The replica has had another goal since.
+    superseded: bool = False
 
 
 class Judge:
@@ -51,8 +70,8 @@ class Judge:
         self._taken = set()
         # The standalone cliques and group members that an update took down and that are not back yet.
         self._short = {}
-        # By clique UID, the images of its group replica that it was last restarted for.
-        self._updated_to = {}
+        # By clique UID, the order that last restarted it, until the set's update ends.
+        self._updated_for = {}
         self._has_run = set()
         self._first_breached = {}
         # By run, how often it has been seen whole. A breach after that is a new failure.
@@ -81,6 +100,8 @@ class Judge:
             assert len(twins) == 1, f"two live pods for one index: {twins}"
         if self._acting and old:
             self._judge(before, kind, old, new, *self._acting)
+        if kind is POD_CLIQUE_SET:
+            self._set_changed(new)
         if kind in (POD, CLIQUE) or not (old and new) or old["spec"] != new["spec"]:
             self._remember(name_of(new or old) if kind is not POD else label(new or old, labels.CLIQUE))
 
@@ -155,13 +176,7 @@ class Judge:
         ]
         assert any(map(seen.outdated, members)), f"{name_of(clique)} was restarted with nothing to update"
         assert not is_on_delete(seen.root), f"{name_of(clique)} was restarted under OnDelete"
-        images = {name_of(each): image(seen.template(each)["spec"]["podSpec"]) for each in members}
-        self._updated_to[uid_of(clique)] = images
-        included = {subject.name for subject in action.subjects}
-        for each in members:
-            assert name_of(each) in included or self._updated_to.get(uid_of(each)) == images, (
-                f"{name_of(clique)} was updated without {name_of(each)}"
-            )
+        self._replaced_together_and_once(before, clique, members, action, seen)
         up = {
             each
             for each, unit in seen.units(group).items()
@@ -176,6 +191,33 @@ class Judge:
             assert down <= _budget(seen, group), f"{down} replicas of {name_of(group)} are down"
             if before.root and before.root["spec"] == seen.root["spec"]:
                 self._take_turn(clique)
+
+    def _replaced_together_and_once(self, before, clique, members, action, seen):
+        images = _images(seen, members)
+        runs = {run_of(each) for each in members if seen.outdated(each)}
+        pods = {uid_of(pod) for each in members for pod in seen.outdated(each)}
+
+        def was_restarted_for_this(member):
+            last = self._updated_for.get(uid_of(member))
+            # A lost pod comes back outdated in the same run, and an orphaned one outlives its run.
+            return last and last.images == images and (runs & last.runs or pods & last.pods)
+
+        if was_restarted_for_this(clique) and before.pods(clique) and not seen.outdated(clique):
+            last = self._updated_for[uid_of(clique)]
+            assert last.superseded or not runs <= last.runs, f"{name_of(clique)} was updated twice"
+        existing = set(map(uid_of, before.objects[POD].values()))
+        self._updated_for[uid_of(clique)] = Order(members, images, runs, existing)
+        included = {subject.name for subject in action.subjects}
+        for each in members:
+            assert name_of(each) in included or was_restarted_for_this(each), (
+                f"{name_of(clique)} was updated without {name_of(each)}"
+            )
+
+    def _set_changed(self, root):
+        if not (root and is_updating(root)):
+            self._updated_for.clear()
+        for order in self._updated_for.values():
+            order.superseded |= _images(self.facts, order.members) != order.images
 
     def _ranks_up(self, before, seen, clique):
         pods = (*before.pods(clique), *seen.pods(clique))
@@ -230,6 +272,10 @@ class Judge:
                     if is_ready(pod) and pod in seen.pods(clique)
                 ]
                 assert not old, f"the generation is observed while {name} passes {old} for updated"
+
+
+def _images(facts, cliques):
+    return {name_of(each): image(facts.template(each)["spec"]["podSpec"]) for each in cliques}
 
 
 def _budget(facts, item):

@@ -9,7 +9,7 @@ from coppice.controller.actions import Note, Remove, Step, Subject, WaitForLayou
 from coppice.controller.counts import Clique, Restart, Sum
 from coppice.controller.decisions.quorum import is_scheduled, unit_is_available
 from coppice.controller.decisions.restarts import restart
-from coppice.controller.decisions.updates import Update
+from coppice.controller.decisions.updates import Update, start_times
 from coppice.controller.plan import Plan
 from coppice.controller.records import Resource, is_edited
 from coppice.controller.workload import Workload
@@ -90,14 +90,19 @@ def _roll_clique(
         yield Remove(unit.item, (root, resource), exact=not unit.up, note=note)
 
 
-def _cause(root: Resource, members: Collection[Clique]) -> str:
-    """An order that has reached only some members is carried on, even after an edit of something else."""
-    goal = f"update to {' '.join(sorted(clique.target_hash for clique in members))} at "
-    last = max((clique.restart for clique in members), key=lambda order: order.at, default=Restart()).cause
-    reached = (clique for clique in members if clique.restart.cause == last)
-    if last.startswith(goal) and not any(clique.tally().outdated for clique in reached):
+def _order(root: Resource, members: Collection[Clique], now: float) -> Restart:
+    """One that has reached only some members is carried on, while its update is open and its goal stands."""
+    hashes = (clique.target_hash for clique in sorted(members, key=lambda clique: clique.name))
+    goal = f"update to {' '.join(hashes)} at "
+    starts = start_times(root.status)
+    last = max((clique.restart for clique in members), key=lambda order: order.at)
+    reached = (clique for clique in members if clique.restart.cause == last.cause)
+    is_current = last.cause.startswith(goal) and last.at >= min(starts, default=0)
+    if is_current and not any(clique.tally().outdated for clique in reached):
         return last
-    return f"{goal}generation {root.generation} of {root.uid}"
+    # Those times may be from another controller, whose clock was ahead.
+    at = max(now, last.at + 0.001, *starts)
+    return Restart(cause=f"{goal}{at:.3f}", at=at)
 
 
 def _roll_group(
@@ -113,10 +118,12 @@ def _roll_group(
     replicas = min(group.replicas, plan.groups[group.name].replicas)
     for each in choose(map(unit, range(replicas)), replicas, budget):
         replica, members = each.item
+        if len(members.cliques) < len(plan.group_template_of(group.name).clique_names):
+            continue  # It only looks down if a member has yet to be adopted, and it would go a second time.
         if any(map(_awaits_restoring, members.cliques.values())):
             continue
         outdated = [name for name, clique in members.cliques.items() if clique.tally().outdated]
-        order = Restart(cause=_cause(root, members.cliques.values()), at=now)
+        order = _order(root, members.cliques.values(), now)
         note = Note(
             "PodCliqueScalingGroupReplicaReplaced",
             f"Replacing replica {replica} of {group.name} to update it",

@@ -4,6 +4,7 @@ The set's status is also the rollout's memory: it says that an update is open an
 and the rollout acts only on what has been recorded there.
 """
 
+from datetime import datetime
 from typing import NamedTuple, Self
 
 from coppice.api import Json
@@ -18,6 +19,13 @@ from coppice.controller.workload import Workload
 
 def is_open(status: Json) -> bool:
     return "updateProgress" in status and "updateEndedAt" not in status["updateProgress"]
+
+
+def start_times(status: Json) -> list[float]:
+    """Of a set's update and of its current turn, which outlasts edits. It has been open since both."""
+    progress = status.get("updateProgress", {})
+    stamps = (each.get("updateStartedAt") for each in (progress, *progress.get("currentlyUpdating", ())))
+    return [datetime.fromisoformat(stamp).timestamp() for stamp in stamps if stamp]
 
 
 class Update(NamedTuple):

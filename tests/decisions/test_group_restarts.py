@@ -1,0 +1,153 @@
+"""A group replica is restarted by one patch for each member, and anything can happen between them."""
+
+import random
+
+import pytest
+
+from coppice.api import labels
+from coppice.api.kinds import CLIQUE, GROUP, POD, POD_CLIQUE_SET
+from coppice.controller.actions import Create, Patch
+from tests.decisions import moves
+from tests.decisions.facts import SET, annotation, condition, cycle_of, image
+from tests.decisions.store import name_of
+from tests.decisions.test_races import MODEL, WORKER, pods, refuse
+from tests.decisions.test_walks import recover
+from tests.decisions.world import World
+from tests.support.builders import clique, group, pod_clique_set
+
+MEMBERS = ["leader", "helper", "worker"]
+LEADER, HELPER = f"{MODEL}-0-leader", f"{MODEL}-0-helper"
+OLD, NEW = moves.GOOD[0], "model:2"
+
+
+@pytest.fixture
+def world():
+    world = World(random.Random(0))
+    cliques = [clique("front", 1, 1), clique("leader", 2, 1), clique("helper", 1, 1), clique("worker", 1, 1)]
+    manifest = pod_clique_set(SET, cliques, [group("model", MEMBERS, 1, 1)])
+    manifest["metadata"]["annotations"] = {labels.GANG_SCHEDULING: "false"}
+    world.store.create(POD_CLIQUE_SET, manifest)
+    assert world.settle(60)
+    yield world
+    print(world.story())
+
+
+def edit(world, name, *, version=None, count=None):
+    spec = moves.spec_of(world)
+    wanted = next(each["spec"] for each in spec["template"]["cliques"] if each["name"] == name)
+    container = wanted["podSpec"]["containers"][0]
+    container["image"], wanted["replicas"] = version or container["image"], count or wanted["replicas"]
+    moves.edit(world, spec)
+    world.settle(10)
+
+
+def of_members(world, read):
+    return [read(world.facts.cliques[name]) for name in (LEADER, HELPER, WORKER)]
+
+
+def restarts_worker(action):
+    return (
+        isinstance(action, Patch)
+        and action.target.name == WORKER
+        and labels.RESTART in action.body.get("metadata", {}).get("annotations", {})
+    )
+
+
+def update_all_but_the_worker(world):
+    before = of_members(world, cycle_of)
+    refuse(world, restarts_worker)
+    edit(world, "worker", version=NEW)
+    assert of_members(world, cycle_of) == [before[0] + 1, before[1] + 1, before[2]]
+
+
+def finish(world):
+    world.restart()
+    recover(world, by_hand=False)
+    assert [image(pod["spec"]) for pod in pods(world, WORKER)] == [NEW]
+
+
+@pytest.mark.parametrize(
+    ("name", "change"), [("front", {"count": 2}), ("front", {"version": NEW}), ("leader", {"count": 1})]
+)
+@pytest.mark.parametrize("clock", [0, -200])
+def test_an_edit_of_something_else_restarts_no_member_twice(world, name, change, clock):
+    edit(world, "helper", version=NEW)
+    assert world.settle(60)
+    world.store.now += clock
+    update_all_but_the_worker(world)
+    edit(world, name, **change)
+    finish(world)
+    assert of_members(world, cycle_of) == [2, 2, 2]
+
+
+def test_ranks_are_not_dealt_anew_for_only_some_members(world):
+    update_all_but_the_worker(world)
+    edit(world, "leader", count=1)
+    finish(world)
+    assert of_members(world, lambda each: annotation(each, labels.POD_INDEX_OFFSET)) == ["0", "2", "3"]
+
+
+def test_a_member_that_is_deleted_meanwhile_restarts_no_other_twice(world):
+    update_all_but_the_worker(world)
+    refuse(world, lambda action: isinstance(action, Create) and action.kind is CLIQUE)
+    world.store.delete(CLIQUE, HELPER)
+    world.settle(40)
+    finish(world)
+    assert cycle_of(world.facts.cliques[LEADER]) == 1
+
+
+def test_a_replica_is_not_replaced_until_all_its_members_are_adopted(world):
+    before = pods(world, LEADER)
+    moves.orphan(world.store, GROUP, world.facts.groups[MODEL])
+    refuse(
+        world, lambda action: isinstance(action, Patch) and action.adopter and action.target.name == WORKER
+    )
+    world.settle(3)
+    edit(world, "leader", version=NEW)
+    edit(world, "worker", version=NEW)
+    assert pods(world, LEADER) == before
+    finish(world)
+    assert of_members(world, cycle_of) == [1, 1, 1]
+
+
+def test_an_order_that_was_rolled_back_is_not_carried_on_by_a_later_update(world):
+    update_all_but_the_worker(world)
+    edit(world, "worker", version=OLD)
+    world.restart()
+    assert world.settle(600)
+    assert condition(world.facts.root, "UpdateInProgress") == "False"
+    edit(world, "worker", version=NEW)
+    finish(world)
+    assert of_members(world, cycle_of) == [2, 2, 1]
+
+
+@pytest.mark.parametrize("kind", [CLIQUE, POD])
+def test_a_finished_order_is_not_carried_on_by_a_later_update(world, kind):
+    edit(world, "worker", version=NEW)
+    assert world.settle(60)
+    moves.edit(world, {"updateStrategy": {"type": "OnDelete"}})
+    edit(world, "worker", version=OLD)
+    world.store.delete(kind, WORKER if kind is CLIQUE else name_of(*pods(world, WORKER)))
+    assert world.settle(60)
+    moves.edit(world, {"updateStrategy": {"type": "RollingRecreate"}})
+    edit(world, "worker", version=NEW)
+    finish(world)
+    assert of_members(world, cycle_of)[:2] == [2, 2]
+
+
+def test_an_order_is_not_carried_on_when_members_swap_their_versions(world):
+    def set_versions(*versions):
+        spec = moves.spec_of(world)
+        for each, version in zip(spec["template"]["cliques"][2:], versions, strict=True):
+            each["spec"]["podSpec"]["containers"][0]["image"] = version
+        moves.edit(world, spec)
+        world.settle(10)
+
+    refuse(
+        world, lambda action: restarts_worker(action) or (isinstance(action, Create) and action.kind is POD)
+    )
+    set_versions(NEW, "model:3")
+    assert of_members(world, cycle_of) == [1, 1, 0]
+    set_versions("model:3", NEW)
+    finish(world)
+    assert of_members(world, cycle_of) == [2, 2, 1]
