@@ -174,6 +174,7 @@ class Judge:
         members = [
             each for name, each in seen.cliques.items() if name.startswith(f"{name_of(group)}-{index}-")
         ]
+        assert len(members) == len(group["spec"]["cliqueNames"]), f"{name_of(clique)} lacks a sibling"
         assert any(map(seen.outdated, members)), f"{name_of(clique)} was restarted with nothing to update"
         assert not is_on_delete(seen.root), f"{name_of(clique)} was restarted under OnDelete"
         self._replaced_together_and_once(before, clique, members, action, seen)

@@ -45,17 +45,17 @@ def of_members(world, read):
     return [read(world.facts.cliques[name]) for name in (LEADER, HELPER, WORKER)]
 
 
-def restarts_worker(action):
+def restarts(action, name=WORKER):
     return (
         isinstance(action, Patch)
-        and action.target.name == WORKER
+        and action.target.name == name
         and labels.RESTART in action.body.get("metadata", {}).get("annotations", {})
     )
 
 
 def update_all_but_the_worker(world):
     before = of_members(world, cycle_of)
-    refuse(world, restarts_worker)
+    refuse(world, restarts)
     edit(world, "worker", version=NEW)
     assert of_members(world, cycle_of) == [before[0] + 1, before[1] + 1, before[2]]
 
@@ -143,11 +143,38 @@ def test_an_order_is_not_carried_on_when_members_swap_their_versions(world):
         moves.edit(world, spec)
         world.settle(10)
 
-    refuse(
-        world, lambda action: restarts_worker(action) or (isinstance(action, Create) and action.kind is POD)
-    )
+    refuse(world, lambda action: restarts(action) or (isinstance(action, Create) and action.kind is POD))
     set_versions(NEW, "model:3")
     assert of_members(world, cycle_of) == [1, 1, 0]
     set_versions("model:3", NEW)
     finish(world)
     assert of_members(world, cycle_of) == [2, 2, 1]
+
+
+def test_a_retry_on_a_lagging_cache_restarts_no_member_twice(world):
+    attempts = []
+
+    def fails(action):
+        if not any(restarts(action, name) for name in (LEADER, HELPER, WORKER)):
+            return False
+        attempts.append(action.target.name)
+        world.faults.stalled = CLIQUE
+        # The first order stops at the worker, and its repeat halfway through the other two.
+        return len(attempts) not in (1, 2, 4)
+
+    refuse(world, fails)
+    edit(world, "worker", version=NEW)
+    assert len(attempts) >= 5
+    world.faults.stalled = None
+    finish(world)
+    assert of_members(world, cycle_of) == [1, 1, 1]
+
+
+@pytest.mark.parametrize("label", [labels.GROUP, labels.GROUP_REPLICA, labels.SET_REPLICA])
+def test_a_member_that_is_relabelled_by_hand_does_not_stall_the_update(world, label):
+    refuse(world, lambda action: any(restarts(action, name) for name in (LEADER, HELPER, WORKER)))
+    edit(world, "leader", version=NEW)
+    edit(world, "worker", version=NEW)
+    world.store.patch(CLIQUE, WORKER, {"metadata": {"labels": {label: "7"}}})
+    finish(world)
+    assert [image(pod["spec"]) for pod in pods(world, LEADER)] == [NEW, NEW]

@@ -116,6 +116,7 @@ def test_merge_conditions(verdict, expected):
 @pytest.mark.parametrize("began", [100, 100.5, 100.999])
 def test_a_delay_never_elapses_early(began):
     assert began + 30 <= elapses(timestamp(began), 30) <= began + 31
+    assert elapses(timestamp(began).lower(), 30) == elapses(timestamp(began), 30)
 
 
 @pytest.mark.parametrize(

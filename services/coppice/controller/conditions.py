@@ -20,9 +20,14 @@ def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def seconds_of(stamp: str) -> float:
+    # RFC 3339 allows a lower-case "t" and "z", and Python refuses the latter.
+    return datetime.fromisoformat(stamp.upper()).timestamp()
+
+
 def elapses(stamp: str, seconds: float) -> float:
     """When `seconds` have surely passed since `stamp`, which was rounded down."""
-    return datetime.fromisoformat(stamp).timestamp() + 1 + seconds
+    return seconds_of(stamp) + 1 + seconds
 
 
 def find_condition(status: Json, kind: str) -> Json:

@@ -1,6 +1,6 @@
 """Replaces outdated pods within a budget: by pod in a standalone clique, by replica in a group."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 from coppice.api import names
@@ -90,19 +90,20 @@ def _roll_clique(
         yield Remove(unit.item, (root, resource), exact=not unit.up, note=note)
 
 
-def _order(root: Resource, members: Collection[Clique], now: float) -> Restart:
+def _order(root: Resource, members: Iterable[Clique], now: float) -> Restart:
     """One that has reached only some members is carried on, while its update is open and its goal stands."""
-    hashes = (clique.target_hash for clique in sorted(members, key=lambda clique: clique.name))
-    goal = f"update to {' '.join(hashes)} at "
+    members = sorted(members, key=lambda clique: clique.name)
+    goal = f"update to {' '.join(clique.target_hash for clique in members)} from cycles "
     starts = start_times(root.status)
     last = max((clique.restart for clique in members), key=lambda order: order.at)
     reached = (clique for clique in members if clique.restart.cause == last.cause)
     is_current = last.cause.startswith(goal) and last.at >= min(starts, default=0)
     if is_current and not any(clique.tally().outdated for clique in reached):
         return last
-    # Those times may be from another controller, whose clock was ahead.
-    at = max(now, last.at + 0.001, *starts)
-    return Restart(cause=f"{goal}{at:.3f}", at=at)
+    # A retry that has yet to see the first attempt comes to the same cause.
+    cause = goal + " ".join(str(clique.restart.cycle) for clique in members)
+    # The other times may be from another controller, whose clock was ahead.
+    return Restart(cause=cause, at=max(now, last.at + 0.001, *starts))
 
 
 def _roll_group(

@@ -4,11 +4,10 @@ The set's status is also the rollout's memory: it says that an update is open an
 and the rollout acts only on what has been recorded there.
 """
 
-from datetime import datetime
 from typing import NamedTuple, Self
 
 from coppice.api import Json
-from coppice.controller.conditions import Verdict, elapses, timestamp
+from coppice.controller.conditions import Verdict, elapses, seconds_of, timestamp
 from coppice.controller.counts import Clique
 from coppice.controller.decisions.quorum import has_been_bound
 from coppice.controller.plan import Plan
@@ -25,7 +24,7 @@ def start_times(status: Json) -> list[float]:
     """Of a set's update and of its current turn, which outlasts edits. It has been open since both."""
     progress = status.get("updateProgress", {})
     stamps = (each.get("updateStartedAt") for each in (progress, *progress.get("currentlyUpdating", ())))
-    return [datetime.fromisoformat(stamp).timestamp() for stamp in stamps if stamp]
+    return [seconds_of(stamp) for stamp in stamps if stamp]
 
 
 class Update(NamedTuple):

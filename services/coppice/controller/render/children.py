@@ -92,8 +92,11 @@ def wanted_clique(root: Resource, plan: Plan, name: str, live: Resource | None) 
 def on_its_old_template(wanted: Wanted, live: Resource) -> Wanted:
     """`wanted`, except for everything that the clique's pods are made from."""
     counted = {labels.TEMPLATE_REPLICAS: wanted.annotations[labels.TEMPLATE_REPLICAS]}
+    # A rollout finds a group replica's members by these, and waits for one that is missing.
+    keys = (labels.SET_REPLICA, labels.GROUP, labels.GROUP_REPLICA)
+    place = {key: wanted.labels[key] for key in keys if key in wanted.labels}
     return Wanted(
-        live.labels, live.annotations | counted, wanted.spec | {"podSpec": live.spec.get("podSpec")}
+        live.labels | place, live.annotations | counted, wanted.spec | {"podSpec": live.spec.get("podSpec")}
     )
 
 
