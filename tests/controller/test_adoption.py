@@ -35,7 +35,7 @@ async def test_orphans_are_adopted_with_one_patch_each_and_keep_their_scale(prox
 @pytest.mark.parametrize("target", ["pclq/simple1-0-pca", "pcsg/simple1-0-sga"])
 async def test_a_recreated_child_adopts_what_its_predecessor_left(operator, user, target):
     before = await user.run(simple1(), 15)
-    await user.kubectl("delete", target, "--cascade=orphan")
+    await user.delete_children(target, cascade="orphan")
     await user.settled("simple1")
 
     async def all_owned():
@@ -138,9 +138,9 @@ async def test_orphans_are_not_taken_back_by_a_set_that_is_gone(proxied, user, p
 async def test_an_adoption_stops_when_the_adopter_is_orphaned_away_too(proxied, user, proxy):
     before = await user.run(pod_clique_set("web", [clique("a", 20)]), 20)
     adoptions = proxy.hold(matching("PATCH", "pods"))
-    await user.kubectl("delete", "pclq", "web-0-a", "--cascade=orphan")
+    await user.delete_children("pclq/web-0-a", cascade="orphan")
     await adoptions.arrived()
-    await user.kubectl("delete", "pclq", "web-0-a", "--cascade=orphan")
+    await user.delete_children("pclq/web-0-a", cascade="orphan")
     await user.caught_up()
     # No precondition can call back a patch that is on its way.
     under_way = {request.name for request in adoptions.requests}

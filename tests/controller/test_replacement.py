@@ -66,7 +66,7 @@ async def test_a_recreated_clique_makes_no_twin_of_a_pod_that_it_cannot_see(prox
     await user.apply(pod_clique_set("web", [clique("a")]))
     await eventually(lambda: history.names("ADDED"))
     (name,) = history.names("ADDED")
-    await user.kubectl("delete", "pclq/web-0-a", "--cascade=orphan")
+    await user.delete_children("pclq/web-0-a", cascade="orphan")
     looking = matching("GET", "pods", name=name, agent="coppice-controller")
     await eventually(lambda: sum(map(looking, proxy.requests)) > 1)
     proxy.resume_watches("pods")
@@ -108,10 +108,8 @@ async def test_children_deleted_by_hand_come_back(operator, user, recorder):
     history = await recorder(POD)
     before = await user.run(simple1(), 15)
     expected = {kind: list(await user.list(kind)) for kind in (GROUP, CLIQUE, GANG, SERVICE, HPA)}
-    await user.kubectl(
-        "delete", "pg/simple1-0", "service/simple1-0", "hpa/simple1-0-pca", "pclq/simple1-0-pcd"
-    )
-    await user.kubectl("delete", "pcsg/simple1-0-sga", "--cascade=foreground")
+    await user.delete_children("pg/simple1-0", "service/simple1-0", "hpa/simple1-0-pca", "pclq/simple1-0-pcd")
+    await user.delete_children("pcsg/simple1-0-sga", cascade="foreground")
 
     kept = {name: before.pop(name) for name in ("simple1-0-pca-0", "simple1-0-pca-1")}
     assert uids(kept).items() < uids(await user.ready(15, unlike=before)).items()

@@ -22,7 +22,9 @@ async def test_a_pod_that_loses_its_labels_is_still_waited_for(deleter, nursery,
     await relabelled.edit(labels=None)
     await other.delete(grace_seconds=0)
 
-    now = await cascade.until(lambda now: reasons(now.blockers) == {relabelled.name: "Terminating"})
+    # The other pod stops being a blocker with its grace period, one event before it is gone.
+    only_one_left = {relabelled.name: "Terminating"}
+    now = await cascade.until(lambda now: reasons(now.blockers) == only_one_left and counts(now)["Pod"][2])
     assert counts(now)["Pod"] == (2, 2, 1)
     assert await tree.root.state() == ("gone" if policy == pb.PROPAGATION_BACKGROUND else "terminating")
     await relabelled.delete(grace_seconds=0)

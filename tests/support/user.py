@@ -189,6 +189,23 @@ class User:
     async def lose(self, pod):
         await self.kube.delete(POD, self.namespace, pod["metadata"]["name"])
 
+    async def delete_children(self, *targets, cascade="background"):
+        """kubectl's own wait can miss that an object was made again under its name, and then never ends."""
+
+        async def present():
+            found = await self.kubectl(
+                "get", *targets, "--ignore-not-found", "-o", "jsonpath={..metadata.uid}"
+            )
+            return set(found.stdout.split())
+
+        async def are_gone():
+            return before.isdisjoint(await present())
+
+        before = await present()
+        assert len(before) == len(targets)
+        await self.kubectl("delete", *targets, f"--cascade={cascade}", "--wait=false")
+        await eventually(are_gone)
+
     async def event(self, reason):
         async def find():
             events = (await self.list(EVENT)).values()
